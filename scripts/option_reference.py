@@ -4,9 +4,9 @@ from dataclasses import Field, fields
 from pathlib import Path
 from typing import Any
 
-from maxent_grpo.cli.options import CommandOptions
 from maxent_grpo.config.options import Options, rules_of
 from maxent_grpo.data.options import DataOptions
+from maxent_grpo.recipe.options import CommandOptions
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "options.md"
 

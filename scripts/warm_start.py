@@ -11,11 +11,11 @@ import torch
 from tqdm import trange
 from transformers import AutoModelForCausalLM
 
-from maxent_grpo.cli.preflight import prepare
-from maxent_grpo.cli.recipe import load_recipe
-from maxent_grpo.cli.settings import resolve
+from maxent_grpo.checks.preflight import prepare
+from maxent_grpo.checks.settings import resolve
 from maxent_grpo.policies.base import Prompt
 from maxent_grpo.policies.causal import CausalPolicy
+from maxent_grpo.recipe.reading import load_recipe
 from maxent_grpo.tasks import TASKS
 
 PROMPTS_PER_STEP = 8

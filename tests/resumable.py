@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file
 
-from maxent_grpo.trainer.checkpoint_files import latest_checkpoint, read_state
+from maxent_grpo.runs.checkpoints import latest_checkpoint, read_state
 from tests.support import StopAfter, adapted, make_trainer, relative_error, sampled, tiny_model, weights
 
 EVERYTHING = {

@@ -1,1 +1,1 @@
-"""Recipes and commands."""
+"""One file for each command, and terminal output."""

@@ -6,11 +6,11 @@ import textwrap
 from contextlib import redirect_stdout
 from typing import Any
 
+from maxent_grpo.checks.preflight import Plan, prepare
+from maxent_grpo.checks.settings import resolve
 from maxent_grpo.cli.console import printable
-from maxent_grpo.cli.preflight import Plan, prepare
-from maxent_grpo.cli.recipe import Recipe
-from maxent_grpo.cli.settings import resolve
 from maxent_grpo.data.prompts import render
+from maxent_grpo.recipe.reading import Recipe
 
 _EXAMPLES = 5
 _EXAMPLES_AS_TEXT = 2

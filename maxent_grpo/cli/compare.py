@@ -8,11 +8,11 @@ from contextlib import redirect_stdout
 from itertools import takewhile
 from pathlib import Path
 
-from maxent_grpo.cli.overrides import split_overrides
-from maxent_grpo.cli.paths import find_recipe
 from maxent_grpo.errors import UserError
-from maxent_grpo.reporting.comparison import Comparison
-from maxent_grpo.reporting.runs import Run, load_run
+from maxent_grpo.recipe.overrides import split_overrides
+from maxent_grpo.recipe.paths import find_recipe
+from maxent_grpo.report.comparison import Comparison
+from maxent_grpo.runs.reading import Run, load_run
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def run(argv: list[str]) -> int:
 
     environment = dict(os.environ)  # before a config is built, which writes its precision and engine there
     with redirect_stdout(sys.stderr):  # libraries and the user's own code may print
-        from maxent_grpo.cli.trials import plan_trials, train  # only now, so that help does not wait for torch
+        from maxent_grpo.experiments.trials import plan_trials, train  # only now, so that help does not wait for torch
 
         trials = plan_trials(recipes, seeds, folder, overrides)
     runs: dict[str, list[Run]] = {name: [] for name in recipes}

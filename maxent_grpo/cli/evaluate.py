@@ -5,13 +5,13 @@ from pathlib import Path
 
 from accelerate.utils import broadcast_object_list
 
-from maxent_grpo.cli import run_folder
-from maxent_grpo.cli.build import build_trainer
-from maxent_grpo.cli.preflight import prepare
-from maxent_grpo.cli.ranks import together
-from maxent_grpo.cli.recipe import Recipe
-from maxent_grpo.cli.settings import resolve
+from maxent_grpo.checks.preflight import prepare
+from maxent_grpo.checks.settings import resolve
 from maxent_grpo.cli.summary import summarise
+from maxent_grpo.experiments.build import build_trainer
+from maxent_grpo.experiments.ranks import together
+from maxent_grpo.recipe.reading import Recipe
+from maxent_grpo.runs import folder as run_folder
 
 
 def evaluate(recipe: Recipe) -> int:

@@ -9,9 +9,9 @@ from importlib import import_module
 from importlib.metadata import version
 
 from maxent_grpo.cli.console import plain_messages, print_error
-from maxent_grpo.cli.paths import bundled_recipes
-from maxent_grpo.cli.recipe import load_recipe
 from maxent_grpo.errors import RunError, UserError
+from maxent_grpo.recipe.paths import bundled_recipes
+from maxent_grpo.recipe.reading import load_recipe
 
 logger = logging.getLogger(__name__)
 

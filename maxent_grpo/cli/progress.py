@@ -5,7 +5,7 @@ from typing import Any
 from tqdm import tqdm
 from transformers import TrainerCallback
 
-from maxent_grpo.reporting.runs import is_number
+from maxent_grpo.runs.reading import is_number
 
 _FIGURES = {"reward": "reward", "entropy": "entropy", "kl": "kl", "completions/mean_length": "length"}
 

@@ -7,7 +7,7 @@ from maxent_grpo.errors import UserError
 from maxent_grpo.hub.card import write_card
 from maxent_grpo.hub.files import model_files
 from maxent_grpo.hub.repository import Repository
-from maxent_grpo.reporting.runs import load_run
+from maxent_grpo.runs.reading import load_run
 
 
 def run(argv: list[str]) -> int:

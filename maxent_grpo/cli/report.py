@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from maxent_grpo.reporting.report import write_report
+from maxent_grpo.report.report import write_report
 
 
 def run(argv: list[str]) -> int:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from maxent_grpo.cli.console import printable
-from maxent_grpo.reporting.runs import Run, load_run, read_json
-from maxent_grpo.reporting.scores import Arm, first_and_last, headline_metrics, metric_label
+from maxent_grpo.report.scores import Arm, first_and_last, headline_metrics, metric_label
+from maxent_grpo.runs.reading import Run, load_run, read_json
 
 _PROMPTS = 3
 _ANSWERS = 4

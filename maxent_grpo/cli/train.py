@@ -7,16 +7,16 @@ from typing import Any
 from accelerate.utils import broadcast_object_list
 from safetensors import SafetensorError
 
-from maxent_grpo.cli import run_folder
-from maxent_grpo.cli.build import build_trainer
-from maxent_grpo.cli.preflight import Plan, prepare
-from maxent_grpo.cli.ranks import together
-from maxent_grpo.cli.recipe import Recipe
-from maxent_grpo.cli.settings import Settings, resolve
-from maxent_grpo.cli.start import Start, choose_start
+from maxent_grpo.checks.preflight import Plan, prepare
+from maxent_grpo.checks.settings import Settings, resolve
 from maxent_grpo.cli.summary import summarise
 from maxent_grpo.errors import RunError
-from maxent_grpo.reporting.report import write_report
+from maxent_grpo.experiments.build import build_trainer
+from maxent_grpo.experiments.ranks import together
+from maxent_grpo.experiments.start import Start, choose_start
+from maxent_grpo.recipe.reading import Recipe
+from maxent_grpo.report.report import write_report
+from maxent_grpo.runs import folder as run_folder
 from maxent_grpo.trainer.hub import check_hub_access
 
 logger = logging.getLogger(__name__)

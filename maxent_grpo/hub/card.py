@@ -9,7 +9,7 @@ from typing import Any
 
 from huggingface_hub import ModelCardData
 
-from maxent_grpo.reporting.runs import Run, load_run
+from maxent_grpo.runs.reading import Run, load_run
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 _FIGURE = re.compile(r"eval_((pass|mean|distinct|coverage)_at_\d|greedy/|reward(?!s/|_std))")

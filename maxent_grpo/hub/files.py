@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from maxent_grpo.errors import UserError
-from maxent_grpo.reporting.runs import read_json, read_options
+from maxent_grpo.runs.reading import read_json, read_options
 
 Files = dict[str, Path | bytes]  # by path in the repository
 

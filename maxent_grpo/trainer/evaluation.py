@@ -18,7 +18,7 @@ from trl.models import prepare_deepspeed
 from trl.trainer.utils import get_callable_name, is_async_callable, nanstd, start_event_loop_in_daemon
 
 from maxent_grpo.errors import UserError
-from maxent_grpo.reporting.evaluation import Entry, evaluation_metrics
+from maxent_grpo.metrics.evaluation import Entry, evaluation_metrics
 from maxent_grpo.swapping import swapped
 from maxent_grpo.trainer.reporting import ReportingTrainer
 from maxent_grpo.trainer.rollout import Row

@@ -14,12 +14,12 @@ from transformers import TrainerCallback
 from trl.trainer.utils import redact_secrets
 
 from maxent_grpo.config import GRPOConfig
-from maxent_grpo.reporting.diversity import diversity_metrics
-from maxent_grpo.reporting.health import HealthMonitor
-from maxent_grpo.reporting.run_files import RunFiles
-from maxent_grpo.reporting.tables import TrainedRow, group_table
+from maxent_grpo.metrics.diversity import diversity_metrics
+from maxent_grpo.metrics.health import HealthMonitor
 from maxent_grpo.rewards.answers import completion_text, final_answer, marked_answer
 from maxent_grpo.rewards.equivalence import cluster_answers
+from maxent_grpo.runs.tables import TrainedRow, group_table
+from maxent_grpo.runs.writing import RunFiles
 from maxent_grpo.swapping import swapped
 from maxent_grpo.trainer.batches import Batch, loss_mask, unpadded
 from maxent_grpo.trainer.rollout import Rollout, Row

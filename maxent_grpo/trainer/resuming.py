@@ -16,7 +16,7 @@ from trl.trainer.utils import RepeatSampler
 from maxent_grpo.core.controllers import ControllerState
 from maxent_grpo.errors import UserError
 from maxent_grpo.policies.embeddings import EmbeddingFedModel, load_trainable
-from maxent_grpo.trainer import checkpoint_files as files
+from maxent_grpo.runs import checkpoints as files
 from maxent_grpo.trainer.rollout import STALE
 from maxent_grpo.trainer.saved_rollout import load_rollout
 from maxent_grpo.trainer.saving import SavingTrainer

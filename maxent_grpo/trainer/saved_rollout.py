@@ -9,8 +9,8 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from maxent_grpo.runs.checkpoints import ROLLOUT_STEM
 from maxent_grpo.trainer.batches import Batch
-from maxent_grpo.trainer.checkpoint_files import ROLLOUT_STEM
 from maxent_grpo.trainer.rollout import Rollout, Row, RowScores
 
 

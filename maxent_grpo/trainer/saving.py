@@ -15,8 +15,8 @@ from safetensors.torch import save_file
 from maxent_grpo.config.options import Options
 from maxent_grpo.errors import RunError
 from maxent_grpo.policies.embeddings import TRAINABLE_FILE, EmbeddingFedModel
+from maxent_grpo.runs import checkpoints as files
 from maxent_grpo.swapping import swapped
-from maxent_grpo.trainer import checkpoint_files as files
 from maxent_grpo.trainer.saved_rollout import save_rollout
 from maxent_grpo.trainer.steps import StepTrainer
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from maxent_grpo.cli.paths import bundled_recipes
-from maxent_grpo.cli.recipe import load_recipe
-from maxent_grpo.cli.rewards import load_recipe_rewards
-from maxent_grpo.cli.settings import resolve
+from maxent_grpo.checks.rewards import load_recipe_rewards
+from maxent_grpo.checks.settings import resolve
+from maxent_grpo.recipe.paths import bundled_recipes
+from maxent_grpo.recipe.reading import load_recipe
 
 pytestmark = pytest.mark.usefixtures("no_weights")
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from maxent_grpo.cli import trials
 from maxent_grpo.cli.main import main
-from maxent_grpo.reporting.runs import load_run
+from maxent_grpo.experiments import trials
+from maxent_grpo.runs.reading import load_run
 
 REWARD = "def paid(completions, **_):\n    return [float('1' in text) for text in completions]\n"
 COMMON = "extends: base.yaml\neval_dataset_name: held.jsonl\nreward_funcs: [paid.py:paid]\nsave_steps: 1\n"

@@ -8,10 +8,10 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from maxent_grpo.cli.legacy import RENAMED
-from maxent_grpo.cli.recipe import load_recipe
-from maxent_grpo.cli.schema import TYPES
 from maxent_grpo.errors import UserError
+from maxent_grpo.recipe.legacy import RENAMED
+from maxent_grpo.recipe.reading import load_recipe
+from maxent_grpo.recipe.schema import TYPES
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 

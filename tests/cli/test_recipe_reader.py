@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from maxent_grpo.cli.recipe import load_recipe
 from maxent_grpo.errors import UserError
+from maxent_grpo.recipe.reading import load_recipe
 
 
 @pytest.fixture

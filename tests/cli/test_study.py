@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from maxent_grpo.cli.recipe import load_recipe
-from maxent_grpo.cli.settings import resolve
+from maxent_grpo.checks.settings import resolve
+from maxent_grpo.recipe.reading import load_recipe
 
 STUDY = Path(__file__).parents[2] / "study"
 SHARED = (

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from maxent_grpo.policies.embeddings import load_trainable
-from maxent_grpo.reporting.report import write_report
+from maxent_grpo.report.report import write_report
 from maxent_grpo.trainer.batches import LOGPS, loss_mask
 from tests import plain_loop
 from tests.kinds import KINDS, SeriesModel, diffusion_scores, embedding_scores, masked_model

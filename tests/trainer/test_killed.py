@@ -9,7 +9,7 @@ import sys
 import pytest
 import transformers
 
-from maxent_grpo.trainer.checkpoint_files import latest_checkpoint
+from maxent_grpo.runs.checkpoints import latest_checkpoint
 from tests.resumable import CYCLES, assert_same_end, resumable
 
 OPTIONS = CYCLES | {"save_steps": 1, "save_total_limit": 1}

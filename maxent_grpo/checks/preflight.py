@@ -1,0 +1,143 @@
+"""Everything that can be loaded and checked before the weights. `check` stops here; `train` and `eval` go on."""
+
+import logging
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from datasets import Dataset
+
+from maxent_grpo.checks.model_files import ModelFiles, ModelUnreachable, check_local_path, read_model_files
+from maxent_grpo.checks.reward_trial import try_rewards
+from maxent_grpo.checks.rewards import Rewards, load_recipe_rewards, need_gold
+from maxent_grpo.checks.settings import Settings
+from maxent_grpo.data.load import Data, HubUnreachable, load_data
+from maxent_grpo.errors import UserError
+from maxent_grpo.importing import load_callable
+from maxent_grpo.recipe.paths import exists
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Plan:
+    """What a command will work with. Only for `check` can the model's files or the data be out of reach."""
+
+    command: Literal["train", "eval", "check"]
+    settings: Settings
+    rewards: Rewards
+    files: ModelFiles = field(default_factory=lambda: ModelFiles(None, None, None))
+    data: Data = field(default_factory=lambda: Data(None, None, []))
+
+    @property
+    def eval_sets(self) -> dict[str, Dataset]:
+        if isinstance(self.data.eval, dict):
+            return self.data.eval
+        return {} if self.data.eval is None else {"the evaluation set": self.data.eval}
+
+    def load_data(self, tokenizer: Any) -> None:
+        config, options, trains = self.settings.config, self.settings.data, self.command != "eval"
+        if tokenizer is not None and options.chat_template:
+            tokenizer.chat_template = _template_text(options.chat_template)
+        known = self.data.notes
+        self.data = load_data(
+            options,
+            seed=config.seed if config.data_seed is None else config.data_seed,
+            tokenizer=tokenizer,
+            max_prompt_tokens=self._prompt_room(),
+            chat_template_kwargs=config.chat_template_kwargs,
+            need_answers=need_gold(self.rewards.train if trains else self.rewards.eval),
+            train=trains,
+            prompts_per_batch=config.generation_batch_size // config.num_generations,
+        )
+        for note in self.data.notes:
+            if note not in known:
+                logger.info(note)
+
+    def _prompt_room(self) -> int | None:
+        """The model's context, less the completion. A limit that fills the context alone cannot be reserved."""
+        context, completion = self.files.context, self.settings.config.max_completion_length or 1
+        if context is None:
+            return None
+        if completion < context:
+            return context - completion
+        self.settings.warnings.append(
+            f"max_completion_length ({completion}) leaves no room for a prompt in the model's context ({context} "
+            "tokens). A completion that runs past the context may fail or turn to noise. Lower it."
+        )
+        return context - 1
+
+
+def prepare(command: Literal["train", "eval", "check"], settings: Settings) -> Plan:
+    """Load and check the user's code, the tokenizer and the data. Faults in several of them are reported together."""
+    plan = Plan(command, settings, load_recipe_rewards(settings))
+    faults: list[str] = []
+    for step in (_import_user_code, _read_models, _read_data, _try_rewards):
+        try:
+            step(plan)
+        except UserError as error:
+            excused = command == "check" and isinstance(error, ModelUnreachable | HubUnreachable)
+            (settings.unchecked if excused else faults).append(str(error))
+    if faults:
+        raise UserError("\n".join(faults))
+    for warning in settings.warnings:
+        logger.warning(warning)
+    return plan
+
+
+def _import_user_code(plan: Plan) -> None:
+    config = plan.settings.config
+    if factory := plan.settings.command.model_factory:
+        load_callable("model_factory", factory)
+    if ":" in config.advantage_estimator:
+        load_callable("advantage_estimator", config.advantage_estimator)
+    if config.environment is not None:
+        from maxent_grpo.trainer.environments import load_environment  # only now: `check` needs no trainer otherwise
+
+        load_environment(config.environment)
+
+
+def _read_models(plan: Plan) -> None:
+    config, model = plan.settings.config, plan.settings.model
+    if config.policy_type != "embeddings":
+        plan.files = read_model_files(
+            "model_name_or_path", model.model_name_or_path, model.model_revision, config.trust_remote_code
+        )
+    elif model.model_name_or_path:  # what it means is for model_factory to say
+        check_local_path("model_name_or_path", model.model_name_or_path)
+    if name := config.reference_model_name_or_path:
+        check_local_path("reference_model_name_or_path", name)
+    for name in {reward for reward in plan.rewards.train + plan.rewards.eval if isinstance(reward, str)}:
+        read_model_files("reward_funcs", name, None, config.trust_remote_code)
+
+
+def _template_text(value: str) -> str:
+    """`chat_template` is a template, or the file that holds one."""
+    if "{" in value:
+        return value
+    if not exists(Path(value)) or Path(value).is_dir():
+        raise UserError(f"chat_template: {value[:80]!r} is neither a Jinja template nor a file that holds one.")
+    return Path(value).read_text(encoding="utf-8-sig", errors="replace")
+
+
+def _read_data(plan: Plan) -> None:
+    plan.load_data(plan.files.tokenizer)
+    if plan.eval_sets:
+        return
+    remedy = "Set eval_dataset_name, or eval_dataset_split for a split of dataset_name"
+    if plan.command == "eval":
+        raise UserError(f"There is no evaluation set. {remedy}.")
+    if plan.settings.config.eval_strategy != "no":
+        raise UserError(f"eval_strategy asks for evaluations, but there is no evaluation set. {remedy}, or remove it.")
+    if plan.settings.config.eval_on_start:
+        plan.settings.warnings.append(f"eval_on_start has no effect: there is no evaluation set. {remedy}.")
+
+
+def _try_rewards(plan: Plan) -> None:
+    if not plan.settings.command.check_rewards:
+        return
+    trials = [(plan.rewards.eval, dataset, name) for name, dataset in plan.eval_sets.items()]
+    if plan.data.train is not None:
+        trials.insert(0, (plan.rewards.train, plan.data.train, "the training set"))
+    for rewards, dataset, label in trials:
+        plan.settings.warnings += try_rewards(rewards, dataset, label, plan.settings.config, plan.files.tokenizer)

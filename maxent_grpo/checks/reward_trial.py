@@ -1,0 +1,109 @@
+"""Hand the data's own gold answers to the reward functions, as the trainer would hand them completions."""
+
+import asyncio
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from datasets import Dataset
+from transformers import TrainerState
+from trl.trainer.utils import get_callable_name, is_async_callable
+
+from maxent_grpo.checks.rewards import Reward, is_built_in
+from maxent_grpo.config import GRPOConfig
+from maxent_grpo.rewards.guard import call_async_reward, call_reward, check_output
+
+# A reward may insist on any one of these, so a gold is paid if one of them is.
+_FORMS = ("\\boxed{%s}", "%s", "<think>\nSo it is.\n</think>\n<answer>\n%s\n</answer>")
+_WITHOUT_GOLD = "42"
+_BUILT_IN_ROWS = 32
+_USER_ROWS = 4  # a user's function may call a paid service
+
+
+def try_rewards(rewards: list[Reward], dataset: Dataset, label: str, config: GRPOConfig, tokenizer: Any) -> list[str]:
+    """Warnings about golds that earn nothing. A faulty function raises `RewardError`."""
+    functions = [reward for reward in rewards if not isinstance(reward, str)]
+    has_judge = any(map(_judges_correctness, functions))
+    warnings: list[str] = []
+    for function in functions:
+        built_in = is_built_in(function)
+        if built_in and not _judges_correctness(function):
+            continue  # known to work, and some load a model
+        count = min(len(dataset), _BUILT_IN_ROWS if built_in else _USER_ROWS)
+        rows = [dataset[index * len(dataset) // count] for index in range(count)]
+        # A user's function may count on whole groups.
+        copies = len(_FORMS) if built_in else config.num_generations * math.ceil(len(_FORMS) / config.num_generations)
+        values = _call(function, _arguments(rows, copies, config, tokenizer), config)
+        by_row = [values[start : start + copies] for start in range(0, len(values), copies)]
+        warnings += _complaints(function, rows, by_row, label, has_judge)
+    return warnings
+
+
+def _judges_correctness(function: Callable[..., Any]) -> bool:
+    return hasattr(function, "is_correctness") and bool(function.is_correctness)
+
+
+def _gold(row: dict[str, Any]) -> str:
+    answer = row.get("answer")
+    answer = answer[0] if isinstance(answer, list) and answer else answer
+    return "" if answer is None else str(answer)
+
+
+def _arguments(rows: list[dict[str, Any]], copies: int, config: GRPOConfig, tokenizer: Any) -> dict[str, Any]:
+    """The keyword arguments that TRL passes to a reward function."""
+    texts = [_FORMS[copy % len(_FORMS)] % (_gold(row) or _WITHOUT_GOLD) for row in rows for copy in range(copies)]
+    rows = [row for row in rows for _ in range(copies)]
+    plain = isinstance(rows[0]["prompt"], str) and config.environment is None
+    columns = [name for name in rows[0] if name not in ("prompt", "completion", "completion_ids")]
+    scores = {} if config.environment is None else {"environment_score": [0.0] * len(rows)}
+    return (
+        {name: [row[name] for row in rows] for name in columns}
+        | scores
+        | {
+            "prompts": [row["prompt"] for row in rows],
+            "completions": texts if plain else [[{"role": "assistant", "content": text}] for text in texts],
+            "completion_ids": (
+                tokenizer(text=texts, add_special_tokens=False, verbose=False)["input_ids"]
+                if tokenizer is not None
+                else [list(text.encode()) for text in texts]
+            ),
+            "trainer_state": TrainerState(max_steps=max(config.max_steps, 1), num_train_epochs=1),
+            "log_extra": lambda *args, **kwargs: None,
+            "log_metric": lambda *args, **kwargs: None,
+        }
+    )
+
+
+def _call(function: Callable[..., Any], arguments: dict[str, Any], config: GRPOConfig) -> list[float | None]:
+    name = get_callable_name(function)
+    if is_async_callable(function):
+        output = asyncio.run(call_async_reward(function, name, arguments, config.reward_timeout))
+    else:
+        output = call_reward(function, name, arguments, config.reward_timeout)
+    weights = config.reward_part_weights
+    assert not isinstance(weights, str)  # the config has parsed it
+    return check_output(name, output, len(arguments["prompts"]), weights).values
+
+
+def _complaints(
+    function: Callable[..., Any],
+    rows: list[dict[str, Any]],
+    by_row: list[list[float | None]],
+    label: str,
+    has_judge: bool,
+) -> Iterator[str]:
+    name = get_callable_name(function)
+    tried = [(_gold(row), values) for row, values in zip(rows, by_row, strict=True) if _gold(row)]
+    if _judges_correctness(function):
+        if unpaid := [gold for gold, values in tried if 1.0 not in values]:
+            yield (
+                f"The reward {name} does not pay {len(unpaid)} of {len(tried)} gold answers of {label} when they are "
+                f"handed back to it, such as {unpaid[0][:80]!r}. Check the answer column and the reward."
+            )
+    elif all(value is None for values in by_row for value in values):
+        yield f"The reward {name} returned None for all {len(rows)} rows of {label} that were tried."
+    elif tried and not has_judge and not any(value for _, values in tried for value in values):
+        yield (
+            f"The reward {name} does not pay any of {len(tried)} gold answers of {label} when they are handed back "
+            "to it, plain, boxed or tagged. If it is meant to judge answers, check it and the answer column."
+        )

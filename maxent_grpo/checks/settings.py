@@ -1,0 +1,121 @@
+"""From the options that a recipe sets to the validated objects that a command works with."""
+
+import math
+from dataclasses import asdict, dataclass
+from importlib import import_module
+from typing import Any
+
+from trl import ModelConfig
+
+from maxent_grpo.checks.late_options import check_late_options
+from maxent_grpo.checks.machine import fit_to_machine, missing_here
+from maxent_grpo.config import GRPOConfig
+from maxent_grpo.data.options import DataOptions
+from maxent_grpo.data.source import TASK_PREFIX
+from maxent_grpo.errors import UserError
+from maxent_grpo.hub.files import without_secrets
+from maxent_grpo.recipe.options import CommandOptions
+from maxent_grpo.recipe.reading import Recipe
+from maxent_grpo.tasks import TASKS
+
+# A config cannot even be constructed with these on a machine that lacks what they need.
+_TIED_TO_THE_MACHINE = ("tf32", "ddp_backend", "deepspeed")
+
+
+@dataclass
+class Settings:
+    """Every option of a run. `unchecked` says what the recipe needs that this machine lacks."""
+
+    config: GRPOConfig
+    model: ModelConfig
+    data: DataOptions
+    command: CommandOptions
+    warnings: list[str]
+    unchecked: list[str]
+
+    def to_recipe(self) -> dict[str, Any]:
+        """A recipe that repeats the run from its beginning. It holds no token."""
+        values = asdict(self.model) | asdict(self.data) | asdict(self.command) | self.config.to_recipe()
+        return without_secrets(values | {"resume_from_checkpoint": None})
+
+
+def resolve(recipe: Recipe, *, to_run: bool = True, processes: int | None = None) -> Settings:
+    """Fill in the defaults and validate.
+
+    Args:
+        to_run: whether it is an error that this machine lacks something that the recipe needs.
+        processes: for the batch arithmetic of a launch other than this one.
+    """
+    missing = missing_here(recipe.values)
+    if missing and to_run:
+        raise UserError("\n".join(missing.values()))
+    values = _command_line_defaults(recipe) | recipe.values_of(GRPOConfig) | fit_to_machine(recipe.values)
+    set_aside = {key: values.pop(key) for key in _TIED_TO_THE_MACHINE if key in missing}
+    config = _construct(_config_class(processes), values)
+    vars(config).update(set_aside)
+    model = _construct(ModelConfig, recipe.values_of(ModelConfig))
+    # An embedding-fed model builds its own prompt from the row.
+    chats: Any = config.policy_type != "embeddings" or bool(recipe.values.get("chat_template"))
+    data = DataOptions(**{"use_chat_template": chats} | recipe.values_of(DataOptions))
+    command = CommandOptions(**recipe.values_of(CommandOptions))
+    if command.reward_funcs is None:
+        command.reward_funcs = _default_rewards(data, config)
+    _check_numbers(recipe)
+    _check_model(config, model, command)
+    warnings = _idle_options(recipe, model) + check_late_options(config, model)
+    return Settings(config, model, data, command, warnings, list(missing.values()))
+
+
+def _command_line_defaults(recipe: Recipe) -> dict[str, Any]:
+    defaults = {"output_dir": f"runs/{recipe.name}", "logging_steps": 1, "rich_log_completions": True}
+    if project := recipe.values.get("wandb_project"):
+        defaults["project"] = project
+    return defaults
+
+
+def _config_class(processes: int | None) -> type[GRPOConfig]:
+    return GRPOConfig if processes is None else type("GRPOConfig", (GRPOConfig,), {"world_size": processes})
+
+
+def _construct(options_class: Any, values: dict[str, Any]) -> Any:
+    try:
+        return options_class(**values)
+    except (ValueError, TypeError, OSError) as error:  # the libraries' own checks of their options
+        raise UserError(str(error)) from error
+
+
+def _default_rewards(data: DataOptions, config: GRPOConfig) -> list[str]:
+    if config.environment is not None:
+        return []
+    source = str(data.dataset_name or data.eval_dataset_name).strip().lower()
+    task = source.removeprefix(TASK_PREFIX)
+    reward = import_module(TASKS[task]).REWARD if task != source and task in TASKS else None
+    return [reward or "accuracy"]
+
+
+def _check_numbers(recipe: Recipe) -> None:
+    """The options without a range of their own must at least be finite."""
+    for key, value in recipe.values.items():
+        for number in value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]:
+            if isinstance(number, float) and not math.isfinite(number):
+                raise UserError(f"{key}: {number} is out of range. It must be a finite number.")
+    if recipe.values.get("max_steps", -1) <= 0 and recipe.values.get("num_train_epochs", 1) <= 0:
+        raise UserError("num_train_epochs is out of range. It must be > 0, unless max_steps is.")
+    if recipe.values.get("max_steps") == 0:
+        raise UserError("max_steps: 0 is out of range. It must be >= 1, or -1 for epochs. `eval` only evaluates.")
+
+
+def _check_model(config: GRPOConfig, model: ModelConfig, command: CommandOptions) -> None:
+    if config.policy_type == "embeddings":
+        if not command.model_factory:
+            raise UserError("policy_type: embeddings needs model_factory, the module:function that builds the model.")
+    elif command.model_factory:
+        raise UserError("model_factory builds only embedding-fed models. Set policy_type: embeddings, or remove it.")
+    elif not model.model_name_or_path:
+        raise UserError("model_name_or_path is not set. Name a model on the Hub, or a folder that holds one.")
+
+
+def _idle_options(recipe: Recipe, model: ModelConfig) -> list[str]:
+    defaults = vars(ModelConfig())
+    lora = [key for key in recipe.values_of(ModelConfig) if "lora" in key and vars(model)[key] != defaults[key]]
+    return [f"No effect without use_peft: {', '.join(lora)}."] if lora and not model.use_peft else []

@@ -1,0 +1,1 @@
+"""Start runs from recipes, one at a time or as a comparison."""

@@ -1,0 +1,146 @@
+"""Build the trainer. This is where the weights load."""
+
+import inspect
+import os
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub.utils import enable_progress_bars
+from peft import PeftModel
+from transformers import AutoProcessor, PrinterCallback, ProgressCallback, set_seed
+from transformers.utils import logging as transformers_logging
+from trl import get_peft_config, get_quantization_config
+from trl.trainer.utils import create_model_from_path
+
+from maxent_grpo.checks.preflight import Plan
+from maxent_grpo.checks.settings import Settings
+from maxent_grpo.cli.progress import Progress
+from maxent_grpo.errors import UserError
+from maxent_grpo.importing import load_callable
+from maxent_grpo.policies.embeddings import TRAINABLE_FILE, load_trainable
+from maxent_grpo.recipe.paths import exists
+from maxent_grpo.runs.checkpoints import STATE_FILE
+from maxent_grpo.runs.reading import read_json, read_options
+from maxent_grpo.trainer.factory import GRPOTrainer
+
+
+def build_trainer(plan: Plan) -> Any:
+    settings = plan.settings
+    recipe = settings.to_recipe()  # before the options below and the trainer write into the config
+    _set_environment(settings)
+    try:
+        model_arguments = _model_arguments(plan)
+        trainer = GRPOTrainer(
+            args=settings.config,
+            reward_funcs=list(plan.rewards.train),
+            # TRL insists on a training set, even to evaluate.
+            train_dataset=plan.data.train or next(iter(plan.eval_sets.values())),
+            eval_dataset=plan.data.eval,
+            **model_arguments,
+        )
+    except (ValueError, OSError, ImportError) as error:  # how the libraries refuse a model, or options that it lacks
+        raise UserError(str(error)) from error
+    trainer.recipe = recipe
+    if settings.command.eval_reward_funcs or settings.command.eval_reward_weights:
+        trainer.set_eval_rewards(list(plan.rewards.eval), settings.command.eval_reward_weights)
+    for stock in (ProgressCallback, PrinterCallback):
+        trainer.remove_callback(stock)
+    trainer.add_callback(Progress())
+    return trainer
+
+
+def _set_environment(settings: Settings) -> None:
+    for key in ("wandb_project", "wandb_entity", "wandb_run_group"):
+        if value := vars(settings.command)[key]:
+            os.environ[key.upper()] = value
+    # No bar for loading or saving weights. That switch also turns off those of downloads, which are worth seeing.
+    transformers_logging.disable_progress_bar()
+    if settings.config.process_index == 0 and "HF_HUB_DISABLE_PROGRESS_BARS" not in os.environ:
+        enable_progress_bars()
+
+
+def _model_arguments(plan: Plan) -> dict[str, Any]:
+    config, options = plan.settings.config, plan.settings.model
+    if config.policy_type == "embeddings":
+        model = _embedding_fed_model(plan.settings, options.model_name_or_path, config.seed)
+        plan.load_data(model.tokenizer)  # only now can the prompts be measured
+        return {"model": model, "processing_class": model.tokenizer}
+    loading = _loading_options(plan.settings)
+    arguments = {"processing_class": _processing_class(plan)}
+    if plan.files.base is not None:
+        config.model_init_kwargs = None
+        loading |= {"quantization_config": quantized} if (quantized := get_quantization_config(options)) else {}
+        return arguments | {"model": _with_adapter(plan, plan.files.base, loading)}
+    # By name, so that ZeRO-3 can shard the weights while they load.
+    config.model_init_kwargs = loading
+    return arguments | {
+        "model": options.model_name_or_path,
+        "peft_config": get_peft_config(options) if plan.command == "train" else None,
+        "quantization_config": get_quantization_config(options),
+    }
+
+
+def _loading_options(settings: Settings) -> dict[str, Any]:
+    model, given = settings.model, dict(settings.config.model_init_kwargs or {})
+    loading = {
+        "revision": model.model_revision,
+        "attn_implementation": model.attn_implementation,
+        "dtype": given.pop("torch_dtype", model.dtype),
+        "trust_remote_code": settings.config.trust_remote_code,
+    }
+    return {key: value for key, value in loading.items() if value is not None} | given
+
+
+def _processing_class(plan: Plan) -> Any:
+    sets = [plan.data.train, *plan.eval_sets.values()]
+    if not any({"image", "images"} & set(dataset.column_names) for dataset in sets if dataset is not None):
+        return plan.files.tokenizer
+    processor = AutoProcessor.from_pretrained(
+        plan.files.base or plan.settings.model.model_name_or_path,
+        revision=plan.settings.model.model_revision,
+        trust_remote_code=plan.settings.config.trust_remote_code,
+        padding_side="left",
+    )
+    if plan.settings.data.chat_template:
+        processor.chat_template = plan.files.tokenizer.chat_template
+    return processor
+
+
+def _with_adapter(plan: Plan, base: str, loading: dict[str, Any]) -> Any:
+    """A saved adapter on its base. Training goes on with that adapter, so the recipe's `lora_` keys play no part."""
+    model = create_model_from_path(base, **{"device_map": None} | loading)
+    return PeftModel.from_pretrained(model, plan.settings.model.model_name_or_path, is_trainable=True)
+
+
+def _embedding_fed_model(settings: Settings, name: str | None, seed: int) -> Any:
+    """A run of such a model saves only what it trained, so its model is built as it was then, and given those."""
+    if not name or not exists(Path(name) / TRAINABLE_FILE):
+        return _from_factory(settings, name, seed)
+    folder = Path(name)
+    then = read_json(folder / STATE_FILE).get("options") or read_options(folder / "recipe.yaml")
+    if not then:
+        raise UserError(f"model_name_or_path: {name} lacks the recipe.yaml that says how its model is built.")
+    model = _embedding_fed_model(settings, then.get("model_name_or_path"), then["seed"])
+    load_trainable(model, folder)
+    return model
+
+
+def _from_factory(settings: Settings, name: str | None, seed: int) -> Any:
+    reference = str(settings.command.model_factory)
+    factory = load_callable("model_factory", reference)
+    offered = {
+        "model_name_or_path": name,
+        "seed": seed,
+        "peft_config": get_peft_config(settings.model),
+    }
+    named = inspect.signature(factory).parameters
+    if settings.model.use_peft and "peft_config" not in named:
+        raise UserError(f"use_peft: model_factory {reference} takes no `peft_config`. Add it, or remove use_peft.")
+    set_seed(seed)
+    try:
+        model = factory(**{key: value for key, value in offered.items() if key in named})
+    except Exception as error:  # the user's code may raise anything
+        raise UserError(f"model_factory: {reference} raised {type(error).__name__}: {error}") from error
+    if not hasattr(model, "tokenizer"):
+        raise UserError(f"model_factory: {reference} must return a model with pad_and_apply_batch, llm and tokenizer.")
+    return model

@@ -1,0 +1,1 @@
+"""Read recipes: files, `extends`, overrides and older keys."""

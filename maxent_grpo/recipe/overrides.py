@@ -1,0 +1,43 @@
+"""Read `--key value` words from the command line."""
+
+import re
+from typing import Any
+
+from maxent_grpo.errors import UserError
+from maxent_grpo.recipe.coerce import kinds_of
+from maxent_grpo.recipe.yaml_text import Plain, Raw
+
+_OPTION = re.compile(r"--([A-Za-z][\w-]*)(?:=(.*))?", re.DOTALL)
+
+
+def split_overrides(words: list[str]) -> dict[str, list[str]]:
+    """The words that follow each `--key`. A key given twice keeps its last value, so that a wrapper can append."""
+    overrides: dict[str, list[str]] = {}
+    values = None
+    for word in words:
+        if option := _OPTION.fullmatch(word):
+            values = overrides[option[1].replace("-", "_")] = [] if option[2] is None else [option[2]]
+        elif values is None:
+            raise UserError(f"{word.partition('=')[0]!r} is not expected here. Write an option as --key value.")
+        else:
+            values.append(word)
+    return overrides
+
+
+def override_value(key: str, words: list[str], annotation: Any) -> Raw:
+    """The words after `--key`, as the same value would be read from a file.
+
+    The shell has already removed the quotes, so text is taken as typed and never parsed as YAML.
+    """
+    kinds = kinds_of(annotation)
+    if not words:
+        if bool not in kinds:
+            raise UserError(f"--{key} needs a value.")
+        return Plain("true")
+    if words == [""] and set(kinds) <= {str, type(None)}:
+        return ""
+    if len(words) == 1 or (words[0].startswith(("[", "{")) and (list in kinds or dict in kinds)):
+        return Plain(" ".join(words))
+    if list not in kinds:
+        raise UserError(f"--{key} takes one value, but {len(words)} follow it. Put text with spaces in quotes.")
+    return [Plain(word.removesuffix(",")) for word in words]

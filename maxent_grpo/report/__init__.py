@@ -1,0 +1,1 @@
+"""Say whether training helped: intervals, the verdict and the page."""

@@ -1,1 +1,0 @@
-"""Metrics, rollout tables, run health and the HTML report."""

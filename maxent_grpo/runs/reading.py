@@ -1,0 +1,108 @@
+"""Reads a run folder, whatever state it is in: files may be missing, and the last one written may be torn."""
+
+import json
+import logging
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from maxent_grpo.errors import UserError
+from maxent_grpo.runs.writing import FORMAT_VERSION
+
+logger = logging.getLogger(__name__)
+
+_STEP_IN_NAME = re.compile(r"_step_(\d+)\.json$")
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a run has written so far."""
+
+    path: Path
+    name: str
+    options: dict[str, Any]
+    state: dict[str, Any]  # run.json
+    metrics: dict[int, dict[str, float]]  # by step, in order
+
+    @property
+    def finished(self) -> bool:
+        return self.state.get("status") == "finished"
+
+    @property
+    def last_step(self) -> int:
+        return max(self.metrics, default=0)
+
+    def series(self, key: str) -> tuple[list[int], list[float]]:
+        """The steps at which a metric was logged, and its values there."""
+        steps = [step for step, line in self.metrics.items() if key in line]
+        return steps, [self.metrics[step][key] for step in steps]
+
+    def step_files(self, folder: str) -> list[tuple[int, Path]]:
+        """The files of `evaluations` or `rich_completions` with their steps, in order."""
+        # An evaluation under another `metric_key_prefix` is of other prompts, so it counts only if it is all there is.
+        paths = list(self.path.glob(f"{folder}/eval_step_*.json")) or list(self.path.glob(f"{folder}/*.json"))
+        return sorted((int(match[1]), path) for path in paths if (match := _STEP_IN_NAME.search(path.name)))
+
+
+def load_run(path: Path, name: str | None = None) -> Run:
+    """Read a run's options, state and metrics. A folder that holds none of them gives an empty run."""
+    return Run(
+        path=path,
+        name=name or path.resolve().name,
+        options=read_options(path / "recipe.yaml"),
+        state=read_json(path / "run.json"),
+        metrics=_read_metrics(path / "metrics.jsonl"),
+    )
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """The object in a JSON file; empty if the file is missing or damaged."""
+    if not path.is_file():
+        return {}
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        logger.warning("%s cannot be read and is left out: %s", path, error)
+        return {}
+    if not isinstance(content, dict):
+        return {}
+    if content.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format version {content['format_version']}, and this release reads version "
+            f"{FORMAT_VERSION}. Upgrade maxent-grpo."
+        )
+    return content
+
+
+def read_options(path: Path) -> dict[str, Any]:
+    """The options in a run's `recipe.yaml`; empty if the file is missing or damaged."""
+    if not path.is_file():
+        return {}
+    try:
+        content = yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError:
+        logger.warning("%s is not valid YAML and is left out.", path)
+        return {}
+    return content if isinstance(content, dict) else {}
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)
+
+
+def _read_metrics(path: Path) -> dict[int, dict[str, float]]:
+    """The finite values of each step. Where a resumed run logged a step again, the later line wins."""
+    by_step: dict[int, dict[str, float]] = {}
+    for text in path.read_bytes().splitlines() if path.is_file() else []:
+        try:
+            line = json.loads(text)
+        except ValueError:
+            continue  # torn by a kill, or being written right now
+        if isinstance(line, dict) and is_number(line.get("step")):
+            values = {key: value for key, value in line.items() if is_number(value)}
+            by_step.setdefault(int(line["step"]), {}).update(values)
+    return dict(sorted(by_step.items()))
