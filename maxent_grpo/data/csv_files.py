@@ -10,12 +10,10 @@ from pathlib import Path
 
 from maxent_grpo.data.columns import fold
 from maxent_grpo.data.table import MAX_ROW_CHARS, row_too_large
-from maxent_grpo.data.text_files import open_text
 from maxent_grpo.errors import UserError
 
 _SEPARATORS = ",;\t|"
 _HEADER_SEARCH_LINES = 100
-_HEADER_CHARS = 100_000
 # A title may hold a column's name too, so a better header this many lines below it wins.
 _TITLE_LINES = 4
 # Three digits after the comma are read as thousands.
@@ -37,12 +35,13 @@ class _Header:
 
 
 def read_csv(
-    path: Path, encoding: str, prompt_names: set[str], gold_names: set[str], notes: list[str]
+    path: Path, text: str, prompt_names: set[str], gold_names: set[str], notes: list[str]
 ) -> Iterator[dict[str, str]]:
     """The rows under the header, which is the line that names a prompt column with one of the separators."""
-    # The limit is global. It is only ever raised, to where `_records` has already refused the row.
-    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW_CHARS))
-    header = _find_header(path, encoding, prompt_names, gold_names)
+    # The limit is global, so it is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    lines = re.findall(r".*\n|.+", text)
+    header = _find_header(path, lines[:_HEADER_SEARCH_LINES], prompt_names, gold_names)
     if header is None:
         return
     names = [cell for cell in header.cells if cell]
@@ -55,7 +54,9 @@ def read_csv(
     width = max(index for index, cell in enumerate(header.cells) if cell) + 1
     # Spreadsheets part cells with semicolons where the comma is the decimal point.
     doubtful = [name for name in names if fold(name) in gold_names] if header.separator == ";" else []
-    for line, cells in _records(path, encoding, header, _quoting(path, encoding, header)):
+    for line, cells in _records(path, lines, header, _quoting(path, lines, header)):
+        if sum(map(len, cells)) > MAX_ROW_CHARS:
+            raise row_too_large(f"{path}, line {line}")
         if any(cells[width:]):
             raise UserError(
                 f"{path}, line {line}: the row has {len(cells)} cells but the header names {width}. "
@@ -73,15 +74,15 @@ def read_csv(
             yield row
 
 
-def _find_header(path: Path, encoding: str, prompt_names: set[str], gold_names: set[str]) -> _Header | None:
+def _find_header(path: Path, lines: list[str], prompt_names: set[str], gold_names: set[str]) -> _Header | None:
     """The line that names a prompt column. Failing that, the likeliest header, whose names the error will list."""
-    lines = _first_lines(path, encoding)
     separators = "\t" + _SEPARATORS if ".tsv" in map(str.lower, path.suffixes) else _SEPARATORS
     headers = [
-        _Header(index, separator, _first_record(lines[index : index + _TITLE_LINES], separator))
+        _Header(index, separator, _clean(cells))
         for index, line in enumerate(lines)
         if line.strip()
         for separator in separators
+        for cells in islice(csv.reader(lines[index:][:_TITLE_LINES], delimiter=separator, skipinitialspace=True), 1)
     ]
     if named := [header for header in headers if header.has(prompt_names)]:
         near = [header for header in named if header.line <= named[0].line + _TITLE_LINES]
@@ -94,68 +95,30 @@ def _find_header(path: Path, encoding: str, prompt_names: set[str], gold_names: 
     )
 
 
-def _first_lines(path: Path, encoding: str) -> list[str]:
-    lines: list[str] = []
-    for line in islice(_lines(path, encoding), _HEADER_SEARCH_LINES):
-        if len(line) > MAX_ROW_CHARS:
-            raise row_too_large(f"{path}, line {len(lines) + 1}")
-        lines.append(line[:_HEADER_CHARS])
-    return lines
-
-
-def _lines(path: Path, encoding: str) -> Iterator[str]:
-    """Lines that stop just past the limit, so that an endless one is refused without being read."""
-    with open_text(path, encoding) as file:
-        while line := file.readline(MAX_ROW_CHARS + 1):
-            yield line
-
-
-def _first_record(lines: list[str], separator: str) -> list[str]:
-    return _clean(next(csv.reader(lines, delimiter=separator, skipinitialspace=True)))
-
-
 def _clean(cells: list[str]) -> list[str]:
     return [cell.strip().removeprefix("\ufeff") for cell in cells]
 
 
-def _quoting(path: Path, encoding: str, header: _Header) -> bool:
+def _quoting(path: Path, lines: list[str], header: _Header) -> bool:
     """Whether quotes enclose cells. Many TSV writers never quote, so there a cell may simply begin with one."""
-    if header.separator != "\t":
-        return True
     try:
-        for _ in _records(path, encoding, header, quoted=True):
-            pass
+        return header.separator != "\t" or all(_records(path, lines, header, quoted=True))
     except UserError:
-        plain = _records(path, encoding, header, quoted=False)
+        plain = _records(path, lines, header, quoted=False)
         return not all(len(cells) == len(header.cells) for _, cells in plain if any(cells))
-    return True
 
 
-def _records(path: Path, encoding: str, header: _Header, quoted: bool) -> Iterator[tuple[int, list[str]]]:
+def _records(path: Path, lines: list[str], header: _Header, quoted: bool) -> Iterator[tuple[int, list[str]]]:
     """Each record below the header, with the line on which it starts."""
-    start, size = header.line + 1, 0
-
-    def lines() -> Iterator[str]:
-        nonlocal size
-        for line in islice(_lines(path, encoding), header.line, None):
-            size += len(line)
-            if size > MAX_ROW_CHARS:
-                raise row_too_large(f"{path}, line {start}")
-            yield line
-
+    rest, quote = lines[header.line :], '"' if quoted else None
     # Strict, because otherwise an unclosed quote silently swallows the rows after it.
-    reader = csv.reader(
-        lines(),
-        delimiter=header.separator,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=True,
-        strict=True,
-    )
+    reader = csv.reader(rest, delimiter=header.separator, quotechar=quote, skipinitialspace=True, strict=True)
+    start = header.line + 1
     try:
-        for index, cells in enumerate(reader):
-            if index:
+        for cells in reader:
+            if start > header.line + 1:
                 yield start, _clean(cells)
-            start, size = header.line + reader.line_num + 1, 0
+            start = header.line + reader.line_num + 1
     except csv.Error as error:
         raise UserError(
             f"{path}, line {start}: a quote is not closed, or text follows it ({error}). "

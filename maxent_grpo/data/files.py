@@ -14,7 +14,7 @@ from maxent_grpo.data.csv_files import read_csv
 from maxent_grpo.data.json_files import read_json
 from maxent_grpo.data.source import Source
 from maxent_grpo.data.table import Table, in_memory
-from maxent_grpo.data.text_files import find_encoding
+from maxent_grpo.data.text_files import read_text
 from maxent_grpo.errors import UserError
 
 _FORMATS = {".jsonl": "json", ".ndjson": "json", ".json": "json", ".csv": "csv", ".tsv": "csv", ".parquet": "parquet"}
@@ -40,7 +40,7 @@ def read_local(path: Path, source: Source) -> Table:
     except UserError:
         raise
     except (OSError, EOFError, KeyError, ValueError, zlib.error, pa.ArrowException) as error:
-        raise UserError(f"{source.key}: {path} cannot be read ({error}). Check that it is whole.") from None
+        raise UserError(f"{source.key}: {path} cannot be read ({error}). Is it whole, and in its encoding?") from None
 
 
 def _read_folder(folder: Path, source: Source) -> Table:
@@ -85,14 +85,8 @@ def _read_files(paths: list[Path], source: Source) -> Table:
 
 
 def _text_rows(path: Path, source: Source, notes: list[str]) -> Iterator[dict[str, Any]]:
-    encoding = find_encoding(path, source.encoding)
-    if encoding == "cp1252" and not source.encoding:
-        notes.append(f"{path}: not UTF-8, so it was read as Windows-1252. Set dataset_encoding if that is wrong.")
+    text = read_text(path, source.encoding, notes)
     prompt_names = source.prompt.names() | source.template_names
-    try:
-        if file_format(path) == "csv":
-            yield from read_csv(path, encoding, prompt_names, source.gold.names(), notes)
-        else:
-            yield from read_json(path, encoding, prompt_names, notes)
-    except UnicodeError as error:
-        raise UserError(f"{path}: the text is not valid {encoding} ({error}). Save it again as UTF-8.") from None
+    if file_format(path) == "csv":
+        return read_csv(path, text, prompt_names, source.gold.names(), notes)
+    return read_json(path, text, prompt_names, notes)

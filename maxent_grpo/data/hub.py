@@ -1,7 +1,6 @@
 """Data sets on the Hugging Face Hub."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from unittest.mock import patch
 
 import datasets
 from datasets.exceptions import DatasetsError
@@ -24,7 +23,8 @@ def read_hub(source: Source) -> Table:
     """One split of a Hub data set, from the cache if the Hub does not answer."""
     failure = _probe(source.name)
     try:
-        with _offline(failure is not None):
+        # This sends `datasets` straight to its cache. It has no argument for that.
+        with patch.object(datasets.config, "HF_HUB_OFFLINE", datasets.config.HF_HUB_OFFLINE or bool(failure)):
             splits = datasets.load_dataset_builder(source.name, source.config).info.splits
             split = source.choose_split(list(splits)) if splits else source.split or "test"
             return Table.from_dataset(source.name, datasets.load_dataset(source.name, source.config, split=split))
@@ -55,14 +55,3 @@ def _probe(name: str) -> str | None:
     except httpx.HTTPError as error:
         return f"no connection: {type(error).__name__}"
     return None
-
-
-@contextmanager
-def _offline(offline: bool) -> Iterator[None]:
-    """Send `datasets` straight to its cache. It has no argument for that."""
-    before = datasets.config.HF_HUB_OFFLINE
-    datasets.config.HF_HUB_OFFLINE = before or offline
-    try:
-        yield
-    finally:
-        datasets.config.HF_HUB_OFFLINE = before

@@ -8,7 +8,6 @@ from typing import Any
 
 from maxent_grpo.data.columns import TypedFloat, fold
 from maxent_grpo.data.table import MAX_ROW_CHARS, row_too_large
-from maxent_grpo.data.text_files import open_text
 from maxent_grpo.errors import UserError
 
 # White space, commas, the marks of joined files, comments, and the fence of a file pasted from Markdown.
@@ -18,10 +17,8 @@ _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _SWALLOWED_LATEX = re.compile(r"\\(?<!\\\\)(?:frac|boxed|begin|binom|beta|times|text|theta|right)\b")
 
 
-def read_json(path: Path, encoding: str, prompt_names: set[str], notes: list[str]) -> Iterator[dict[str, Any]]:
+def read_json(path: Path, text: str, prompt_names: set[str], notes: list[str]) -> Iterator[dict[str, Any]]:
     """The objects of a file: one after another, in an array, or wrapped in a single object."""
-    with open_text(path, encoding) as file:
-        text = file.read()
     if latex := _SWALLOWED_LATEX.search(text):
         notes.append(
             f"{_where(path, text, latex.start())}: JSON reads {latex[0]} as a control character and "

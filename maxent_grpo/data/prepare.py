@@ -27,103 +27,81 @@ def prepare(table: Table, source: Source, maker: PromptMaker, *, need_answers: b
     gold_column = source.gold.find(table, required=need_answers)
     _tidy_known_columns(table)
     golds = [as_gold(value) for value in table.values(gold_column)] if gold_column else None
-    rows = _Rows(table, maker, prompt_column, gold_column, golds if need_answers else None)
-    rows.read(source.limit or len(table))
-    _report(table, rows)
+    prompts = _prompts(table, maker, prompt_column, gold_column, golds if need_answers else None, source.limit)
 
     _set_aside(table, [*_TRL_ARGUMENTS, *(["prompt"] if prompt_column != "prompt" else [])])
     if gold_column and golds:
         _set_aside(table, ["answer"] if gold_column != "answer" else [])
         table.put(gold_column, golds)
         table.put("answer", golds)
-    if len(rows.prompts) < len(table):
-        table = table.slice(0, len(rows.prompts))
-    table.put("prompt", rows.prompts)
+    table = table.slice(0, len(prompts))
+    table.put("prompt", prompts)
+    kept = [row for row, prompt in enumerate(prompts) if prompt is not None]
     dataset = table.to_dataset()
-    return dataset.select(rows.kept, keep_in_memory=True) if rows.dropped else dataset
+    return dataset.select(kept, keep_in_memory=True) if len(kept) < len(prompts) else dataset
 
 
-class _Rows:
-    """Makes the prompts a batch at a time, and stops when enough rows are usable.
-
-    Attributes:
-        prompts: one for each row that was looked at; None where it was dropped.
-        kept: the indices of the others.
-        dropped: a count for each cause.
-        roles: those of the conversations' turns.
-    """
-
-    def __init__(
-        self,
-        table: Table,
-        maker: PromptMaker,
-        prompt_column: str | None,
-        gold_column: str | None,
-        required_golds: list[Any] | None,
-    ) -> None:
-        template = maker.options.prompt_template
-        self._name = table.name
-        self._size = len(table)
-        self._maker = maker
-        self._cells = table.values(prompt_column) if prompt_column else None
-        self._golds = required_golds
-        self._template = Template(template, table, prompt_column, gold_column) if template else None
-        self._prefills = _prefills(table, maker.options.assistant_prefill)
-        self.prompts: list[Any] = []
-        self.kept: list[int] = []
-        self.dropped: Counter[str] = Counter()
-        self.roles: set[str] = set()
-
-    def read(self, limit: int) -> None:
-        while len(self.kept) < limit and (start := len(self.prompts)) < self._size:
-            stop = min(self._size, start + min(_BATCH_ROWS, limit - len(self.kept)))
-            self.prompts += [None] * (stop - start)
-            usable = {row: prompt for row in range(start, stop) if (prompt := self._usable(row)) is not None}
-            if not usable:
-                continue
-            prefills = [self._prefills[row] for row in usable] if self._prefills else None
-            made = self._maker.make(list(usable.values()), prefills)
-            for row, prompt, fits in zip(usable, made, self._maker.fit(made), strict=True):
+def _prompts(
+    table: Table,
+    maker: PromptMaker,
+    prompt_column: str | None,
+    gold_column: str | None,
+    required_golds: list[Any] | None,
+    limit: int | None,
+) -> list[Any]:
+    """A prompt for each row, or None where it is dropped. Rows are read a batch at a time until `limit` are usable."""
+    cells = table.values(prompt_column) if prompt_column else [""] * len(table)
+    wording = maker.options.prompt_template
+    template = Template(wording, table, prompt_column, gold_column) if wording else None
+    prefills = _prefills(table, maker.options.assistant_prefill)
+    prompts: list[Any] = []
+    dropped: Counter[str] = Counter()
+    roles: set[str] = set()
+    while (wanted := (limit or len(table)) - len(prompts) + dropped.total()) and len(prompts) < len(table):
+        usable = {}
+        for row in range(len(prompts), len(table))[: min(wanted, _BATCH_ROWS)]:
+            prompts.append(None)
+            prompt = _parsed(table, row, cells[row], required_golds[row] if required_golds else "")
+            if prompt_column and is_empty(prompt):
+                dropped["an empty prompt"] += 1
+            elif required_golds and is_blank(required_golds[row]):
+                dropped["an empty answer"] += 1
+            else:
+                roles.update(() if isinstance(prompt, str) else (message["role"] for message in prompt))
+                usable[row] = _filled(template, prompt, row) if template else prompt
+        if usable:
+            made = maker.make(list(usable.values()), [prefills[row] for row in usable] if prefills else None)
+            for row, prompt, fits in zip(usable, made, maker.fit(made), strict=True):
                 if fits:
-                    self.prompts[row] = prompt
-                    self.kept.append(row)
+                    prompts[row] = prompt
                 else:
-                    self.dropped[f"a prompt longer than {self._maker.max_tokens} tokens"] += 1
-
-    def _usable(self, row: int) -> Prompt | None:
-        """The row's prompt with the template applied, or None if the row is dropped."""
-        cell = self._cells[row] if self._cells else ""
-        gold = self._golds[row] if self._golds else ""
-        if len(str(cell)) + len(str(gold)) > MAX_ROW_CHARS:
-            raise row_too_large(f"{self._name}, row {row + 1}")
-        try:
-            prompt = parse_prompt(cell)
-        except ValueError as error:
-            raise UserError(f"{self._name}, row {row + 1}: {error}, but this is {as_text(cell)[:80]}") from None
-        if self._cells and is_empty(prompt):
-            self.dropped["an empty prompt"] += 1
-            return None
-        if self._golds and is_blank(gold):
-            self.dropped["an empty answer"] += 1
-            return None
-        if not isinstance(prompt, str):
-            self.roles.update(message["role"] for message in prompt)
-        return _filled(self._template, prompt, row) if self._template else prompt
+                    dropped[f"a prompt longer than {maker.max_tokens} tokens"] += 1
+    _report(table, prompts, dropped, roles)
+    return prompts
 
 
-def _report(table: Table, rows: _Rows) -> None:
-    if rows.dropped:
-        causes = ", ".join(f"{count} with {cause}" for cause, count in rows.dropped.items())
-        summary = f"{table.name}: dropped {rows.dropped.total()} of {len(rows.prompts)} rows: {causes}."
-        if not rows.kept:
+def _parsed(table: Table, row: int, cell: Any, gold: Any) -> Prompt:
+    if len(str(cell)) + len(str(gold)) > MAX_ROW_CHARS:
+        raise row_too_large(f"{table.name}, row {row + 1}")
+    try:
+        return parse_prompt(cell)
+    except ValueError as error:
+        raise UserError(f"{table.name}, row {row + 1}: {error}, but this is {as_text(cell)[:80]}") from None
+
+
+def _report(table: Table, prompts: list[Any], dropped: Counter[str], roles: set[str]) -> None:
+    if dropped:
+        causes = ", ".join(f"{count} with {cause}" for cause, count in dropped.items())
+        summary = f"{table.name}: dropped {dropped.total()} of {len(prompts)} rows: {causes}."
+        if dropped.total() == len(prompts):
             raise UserError(f"{summary} None is left. Check the columns and max_prompt_length.")
         table.notes.append(summary)
-    if unusual := sorted(rows.roles - ROLES):
+    if unusual := sorted(roles - ROLES):
         table.notes.append(
             f"{table.name}: some turns have the role {' or '.join(repr(role[:40]) for role in unusual[:5])}, which "
             "most chat templates skip or misread. The usual roles are system, user, assistant and tool."
         )
-    if answered := sum(isinstance(prompt, list) and prompt[-1]["role"] == "assistant" for prompt in rows.prompts):
+    if answered := sum(isinstance(prompt, list) and prompt[-1]["role"] == "assistant" for prompt in prompts):
         table.notes.append(
             f"{table.name}: {answered} prompts end in an assistant turn, which the model will see as finished. "
             "Remove it if it is the answer, or move it to a prefill column if the model is to continue it."

@@ -74,6 +74,12 @@ def test_named_columns_find_the_header_under_a_title(load, write):
     assert list(data.train) == [{"task_text": "1+1", "gold": "2", "answer": "2", "prompt": "1+1"}]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16-le", "utf-32-be"])
+@pytest.mark.parametrize("question", ["∫₀¹ x² dx", "π≈?", "∀x∈ℝ: x²≥0"])
+def test_unicode_that_is_dense_with_signs_is_not_taken_for_another_encoding(load, write, question, encoding):
+    assert load(write("a.csv", table(rows=[(question, "4")]).encode(encoding))).train["prompt"] == [question]
+
+
 def test_windows_1252_is_reported(load, write):
     assert "Windows-1252" in load(write("a.csv", table().encode("cp1252"))).notes[0]
 
