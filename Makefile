@@ -17,6 +17,7 @@ test: $(VENV)/.tools lint
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
 benchmark: $(VENV)/.package

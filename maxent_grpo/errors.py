@@ -1,6 +1,7 @@
 """The errors that a user can mend."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -10,6 +11,15 @@ class UserError(ValueError):
 
 class RunError(RuntimeError):
     """A run that cannot go on, as on a full disk. The command line prints it without a traceback and exits with 1."""
+
+
+@contextmanager
+def as_user_error(prefix: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Raise these kinds of error, such as a library's refusal of an option, as a user's error that starts so."""
+    try:
+        yield
+    except kinds as error:
+        raise UserError(f"{prefix}{error}") from error
 
 
 def not_a_choice(key: str, value: object, choices: Iterable[str]) -> UserError:

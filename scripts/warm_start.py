@@ -27,7 +27,7 @@ def main(recipe: str, *overrides: str) -> None:
     plan, config = prepare("train", settings), settings.config
     task = import_module(TASKS[str(settings.data.dataset_name).removeprefix("task:")])
     tokenizer = plan.files.tokenizer
-    model = AutoModelForCausalLM.from_pretrained(settings.model.model_name_or_path, dtype=torch.float32)
+    model = AutoModelForCausalLM.from_pretrained(settings.model_name, dtype=torch.float32)
     policy = CausalPolicy(temperature=1.0, vocab_size=None, lockstep=None, float32_head=False)
     optimizer = torch.optim.AdamW(model.parameters(), lr=config.learning_rate, weight_decay=0.0, fused=True)
     rows = cycle(plan.data.train or [])
@@ -42,8 +42,8 @@ def main(recipe: str, *overrides: str) -> None:
         optimizer.step()
         optimizer.zero_grad()
         bar.set_postfix(loss=f"{loss.item():.2f}")
-    model.save_pretrained(config.output_dir)
-    tokenizer.save_pretrained(config.output_dir)
+    model.save_pretrained(settings.folder)
+    tokenizer.save_pretrained(settings.folder)
 
 
 if __name__ == "__main__":

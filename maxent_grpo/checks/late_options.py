@@ -9,42 +9,24 @@ from transformers import GenerationConfig, get_scheduler
 from trl import ModelConfig, get_peft_config
 
 from maxent_grpo.config import GRPOConfig
-from maxent_grpo.errors import UserError
+from maxent_grpo.errors import as_user_error
+from maxent_grpo.recipe.coerce import mapping
 
 _TRIAL_STEPS = 10**9
 
 
 def check_late_options(config: GRPOConfig, model: ModelConfig) -> list[str]:
     """Raise what the libraries would raise later, and return warnings for what they would ignore."""
-    _try_scheduler(config)
-    _try_adapter(model)
-    _try_hub_id(config)
-    return [] if config.use_vllm else _unknown_generation_keys(config)
-
-
-def _try_scheduler(config: GRPOConfig) -> None:
-    optimizer = torch.optim.SGD([torch.zeros(1)], lr=config.learning_rate)
-    try:
-        get_scheduler(config.lr_scheduler_type, optimizer, 0, _TRIAL_STEPS, config.lr_scheduler_kwargs)
-    except (TypeError, ValueError, ZeroDivisionError) as error:
-        raise UserError(
-            f"lr_scheduler_type and lr_scheduler_kwargs make no schedule ({error}). Correct one of them."
-        ) from None
-
-
-def _try_adapter(model: ModelConfig) -> None:
-    try:
+    schedule = "lr_scheduler_type and lr_scheduler_kwargs make no schedule. Correct one of them: "
+    with as_user_error(schedule, TypeError, ValueError, ZeroDivisionError):
+        optimizer = torch.optim.SGD([torch.zeros(1)], lr=config.learning_rate)
+        get_scheduler(config.lr_scheduler_type, optimizer, 0, _TRIAL_STEPS, mapping(config.lr_scheduler_kwargs))
+    with as_user_error("use_peft: the lora_ options make no adapter. ", ValueError):
         get_peft_config(model)
-    except ValueError as error:
-        raise UserError(f"use_peft: the lora_ options make no adapter. {error}") from None
-
-
-def _try_hub_id(config: GRPOConfig) -> None:
-    try:
-        if config.push_to_hub and config.hub_model_id:
+    if config.push_to_hub and config.hub_model_id:
+        with as_user_error("hub_model_id must have the form namespace/name. ", HFValidationError):
             validate_repo_id(config.hub_model_id)
-    except HFValidationError as error:
-        raise UserError(f"hub_model_id must have the form namespace/name. {error}") from None
+    return [] if config.use_vllm else _unknown_generation_keys(config)
 
 
 def _unknown_generation_keys(config: GRPOConfig) -> list[str]:

@@ -14,6 +14,7 @@ from maxent_grpo.checks.settings import Settings
 from maxent_grpo.data.load import Data, HubUnreachable, load_data
 from maxent_grpo.errors import UserError
 from maxent_grpo.importing import load_callable
+from maxent_grpo.recipe.coerce import mapping
 from maxent_grpo.recipe.paths import exists
 
 logger = logging.getLogger(__name__)
@@ -45,10 +46,10 @@ class Plan:
             seed=config.seed if config.data_seed is None else config.data_seed,
             tokenizer=tokenizer,
             max_prompt_tokens=self._prompt_room(),
-            chat_template_kwargs=config.chat_template_kwargs,
+            chat_template_kwargs=mapping(config.chat_template_kwargs),
             need_answers=need_gold(self.rewards.train if trains else self.rewards.eval),
             train=trains,
-            prompts_per_batch=config.generation_batch_size // config.num_generations,
+            prompts_per_batch=self.settings.prompts_per_batch,
         )
         for note in self.data.notes:
             if note not in known:
@@ -101,7 +102,7 @@ def _read_models(plan: Plan) -> None:
     config, model = plan.settings.config, plan.settings.model
     if config.policy_type != "embeddings":
         plan.files = read_model_files(
-            "model_name_or_path", model.model_name_or_path, model.model_revision, config.trust_remote_code
+            "model_name_or_path", plan.settings.model_name, model.model_revision, config.trust_remote_code
         )
     elif model.model_name_or_path:  # what it means is for model_factory to say
         check_local_path("model_name_or_path", model.model_name_or_path)

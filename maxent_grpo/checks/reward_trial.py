@@ -32,7 +32,8 @@ def try_rewards(rewards: list[Reward], dataset: Dataset, label: str, config: GRP
         count = min(len(dataset), _BUILT_IN_ROWS if built_in else _USER_ROWS)
         rows = [dataset[index * len(dataset) // count] for index in range(count)]
         # A user's function may count on whole groups.
-        copies = len(_FORMS) if built_in else config.num_generations * math.ceil(len(_FORMS) / config.num_generations)
+        group = 1 if built_in else config.num_generations or 1
+        copies = group * math.ceil(len(_FORMS) / group)
         values = _call(function, _arguments(rows, copies, config, tokenizer), config)
         by_row = [values[start : start + copies] for start in range(0, len(values), copies)]
         warnings += _complaints(function, rows, by_row, label, has_judge)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from trl.rewards import get_repetition_penalty_reward, get_soft_overlong_punishment
 from trl.trainer.utils import get_callable_name
 
@@ -46,7 +45,9 @@ def is_built_in(reward: Reward) -> bool:
 
 
 def need_gold(rewards: list[Reward]) -> bool:
-    return any(is_built_in(reward) and get_callable_name(reward) in _NEED_GOLD for reward in rewards)
+    return any(
+        callable(reward) and is_built_in(reward) and get_callable_name(reward) in _NEED_GOLD for reward in rewards
+    )
 
 
 def _check_weights(key: str, weights: list[float] | None, names: list[str] | None) -> None:
@@ -68,35 +69,17 @@ def _load(key: str, names: list[str], settings: Settings) -> list[Reward]:
     return [_tuned(name, settings.command, limit) or reward for name, reward in zip(names, loaded, strict=True)]
 
 
-def _tuned(name: str, options: CommandOptions, limit: int) -> Reward | None:
+def _tuned(name: str, options: CommandOptions, limit: int | None) -> Reward | None:
     """A length or repetition reward with the settings that open-r1's keys give it."""
     name = name.strip().lower().replace("-", "_").removesuffix("_reward")
-    if name == "cosine":
-        return _Cosine(options, options.cosine_max_len or limit)
+    if name == "cosine" and limit:
+        wrong = (options.cosine_min_value_wrong, options.cosine_max_value_wrong)
+        right = (options.cosine_min_value_correct, options.cosine_max_value_correct)
+        return lengths.cosine(options.cosine_max_len or limit, wrong + right)
     if name == "repetition_penalty":
         return get_repetition_penalty_reward(options.repetition_n_grams, options.repetition_max_penalty)
-    if name == "soft_overlong_punishment":
+    if name == "soft_overlong_punishment" and limit:
         limit = options.max_completion_len or limit
         cache = limit // 5 if options.soft_punish_cache is None else options.soft_punish_cache
         return get_soft_overlong_punishment(limit, cache)
     return None
-
-
-class _Cosine:
-    """The built-in cosine reward, with its four end values moved to the recipe's."""
-
-    _BUILT_IN_ENDS = (-1.0, -0.5, 0.5, 1.0)
-
-    def __init__(self, options: CommandOptions, limit: int) -> None:
-        self._reward = lengths.cosine(limit)
-        self.__name__ = self._reward.__name__
-        self._ends = (
-            options.cosine_min_value_wrong,
-            options.cosine_max_value_wrong,
-            options.cosine_min_value_correct,
-            options.cosine_max_value_correct,
-        )
-
-    def __call__(self, **kwargs: Any) -> list[float | None]:
-        values = self._reward(**kwargs)
-        return [None if value is None else float(np.interp(value, self._BUILT_IN_ENDS, self._ends)) for value in values]

@@ -3,6 +3,7 @@
 import math
 from dataclasses import asdict, dataclass
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from trl import ModelConfig
@@ -12,10 +13,10 @@ from maxent_grpo.checks.machine import fit_to_machine, missing_here
 from maxent_grpo.config import GRPOConfig
 from maxent_grpo.data.options import DataOptions
 from maxent_grpo.data.source import TASK_PREFIX
-from maxent_grpo.errors import UserError
-from maxent_grpo.hub.files import without_secrets
+from maxent_grpo.errors import UserError, as_user_error
 from maxent_grpo.recipe.options import CommandOptions
 from maxent_grpo.recipe.reading import Recipe
+from maxent_grpo.redaction import without_secrets
 from maxent_grpo.tasks import TASKS
 
 # A config cannot even be constructed with these on a machine that lacks what they need.
@@ -32,6 +33,23 @@ class Settings:
     command: CommandOptions
     warnings: list[str]
     unchecked: list[str]
+
+    @property
+    def folder(self) -> Path:
+        return Path(str(self.config.output_dir))
+
+    @property
+    def is_main(self) -> bool:
+        return self.config.process_index == 0
+
+    @property
+    def model_name(self) -> str:
+        return str(self.model.model_name_or_path or self.command.model_factory)
+
+    @property
+    def prompts_per_batch(self) -> int:
+        assert self.config.generation_batch_size and self.config.num_generations  # the config has derived them
+        return self.config.generation_batch_size // self.config.num_generations
 
     def to_recipe(self) -> dict[str, Any]:
         """A recipe that repeats the run from its beginning. It holds no token."""
@@ -51,9 +69,10 @@ def resolve(recipe: Recipe, *, to_run: bool = True, processes: int | None = None
         raise UserError("\n".join(missing.values()))
     values = _command_line_defaults(recipe) | recipe.values_of(GRPOConfig) | fit_to_machine(recipe.values)
     set_aside = {key: values.pop(key) for key in _TIED_TO_THE_MACHINE if key in missing}
-    config = _construct(_config_class(processes), values)
+    config_class = GRPOConfig if processes is None else type("GRPOConfig", (GRPOConfig,), {"world_size": processes})
+    with as_user_error("", ValueError, TypeError, OSError):  # the libraries' own checks of their options
+        config, model = config_class(**values), ModelConfig(**recipe.values_of(ModelConfig))
     vars(config).update(set_aside)
-    model = _construct(ModelConfig, recipe.values_of(ModelConfig))
     # An embedding-fed model builds its own prompt from the row.
     chats: Any = config.policy_type != "embeddings" or bool(recipe.values.get("chat_template"))
     data = DataOptions(**{"use_chat_template": chats} | recipe.values_of(DataOptions))
@@ -71,17 +90,6 @@ def _command_line_defaults(recipe: Recipe) -> dict[str, Any]:
     if project := recipe.values.get("wandb_project"):
         defaults["project"] = project
     return defaults
-
-
-def _config_class(processes: int | None) -> type[GRPOConfig]:
-    return GRPOConfig if processes is None else type("GRPOConfig", (GRPOConfig,), {"world_size": processes})
-
-
-def _construct(options_class: Any, values: dict[str, Any]) -> Any:
-    try:
-        return options_class(**values)
-    except (ValueError, TypeError, OSError) as error:  # the libraries' own checks of their options
-        raise UserError(str(error)) from error
 
 
 def _default_rewards(data: DataOptions, config: GRPOConfig) -> list[str]:

@@ -10,6 +10,7 @@ from maxent_grpo.checks.preflight import Plan, prepare
 from maxent_grpo.checks.settings import resolve
 from maxent_grpo.cli.console import printable
 from maxent_grpo.data.prompts import render
+from maxent_grpo.recipe.coerce import mapping
 from maxent_grpo.recipe.reading import Recipe
 
 _EXAMPLES = 5
@@ -40,7 +41,7 @@ def _findings(recipe: Recipe, plan: Plan) -> dict[str, Any]:
             {
                 "prompt": row["prompt"],
                 "answer": row.get("answer"),
-                "rendered": render(row["prompt"], plan.files.tokenizer, config.chat_template_kwargs),
+                "rendered": render(row["prompt"], plan.files.tokenizer, mapping(config.chat_template_kwargs)),
             }
             for row in rows
         ],
@@ -55,10 +56,10 @@ def _as_text(recipe: Recipe, plan: Plan, findings: dict[str, Any]) -> str:
     counts = f": {findings['train_rows']} training rows, {findings['eval_rows']} evaluation rows"
     facts = {
         "Method": findings["method"],
-        "Model": settings.model.model_name_or_path or settings.command.model_factory,
+        "Model": settings.model_name,
         "Data": f"{settings.data.dataset_name}{'' if plan.data.train is None else counts}",
         "Rewards": ", ".join(settings.command.reward_funcs or []) or "the environment's scores",
-        "Batch": f"{config.generation_batch_size // config.num_generations} prompts × {config.num_generations} "
+        "Batch": f"{settings.prompts_per_batch} prompts × {config.num_generations} "
         f"completions are sampled at a time; a step takes {config.rows_per_step} rows on {config.world_size} "
         f"{'process' if config.world_size == 1 else 'processes'}",
         "Output": config.output_dir,

@@ -12,7 +12,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-_TOKEN = re.compile(r"\bhf_[A-Za-z0-9]{20,}")
+from maxent_grpo.redaction import redacted
+
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _WAIT_FOR_MAIN_RANK = 10
 
@@ -31,7 +32,7 @@ def print_error(error: Exception) -> None:
     if not is_main_rank():
         # The launcher ends all ranks when one exits. Let the main rank speak first; if it has no error, this one does.
         time.sleep(_WAIT_FOR_MAIN_RANK)
-    print(f"error: {printable(_TOKEN.sub('<token>', str(error)))}", file=sys.stderr)
+    print(f"error: {printable(redacted(str(error)))}", file=sys.stderr)
 
 
 class _AboveProgressBar(logging.Handler):

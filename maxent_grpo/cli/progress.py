@@ -26,19 +26,21 @@ class Progress(TrainerCallback):
         if self._bar is not None:
             self._bar.update(state.global_step - self._bar.n)
 
-    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **kwargs: Any) -> None:
+    def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        logs = kwargs["logs"]
         figures = ", ".join(f"{label} {logs[key]:.3g}" for key, label in _FIGURES.items() if is_number(logs.get(key)))
         if figures and self._bar is not None:
             self._bar.set_postfix_str(figures)
         elif figures and state.is_world_process_zero:
             print(f"step {state.global_step}/{state.max_steps}: {figures}", flush=True)
 
-    def on_prediction_step(self, args: Any, state: Any, control: Any, eval_dataloader: Any, **kwargs: Any) -> None:
+    def on_prediction_step(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        batches = len(kwargs["eval_dataloader"])
         if state.is_world_process_zero and not args.disable_tqdm:
             if self._evaluation_bar is None:
-                self._evaluation_bar = tqdm(desc="evaluating", total=len(eval_dataloader), unit="batch", leave=False)
+                self._evaluation_bar = tqdm(desc="evaluating", total=batches, unit="batch", leave=False)
             elif self._evaluation_bar.n == self._evaluation_bar.total:  # the greedy pass follows the sampled one
-                self._evaluation_bar.reset(len(eval_dataloader))
+                self._evaluation_bar.reset(batches)
             self._evaluation_bar.update()
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:

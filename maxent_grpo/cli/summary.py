@@ -45,11 +45,9 @@ def _table(arms: list[Arm], benchmark: str | None) -> str:
     # mean@n is pass@1 under the name that says how many samples it rests on.
     mean = next((key for key in metrics if key.startswith("mean_at_")), "pass_at_1")
     for metric in (mean if key == "pass_at_1" else key for key in headline_metrics(metrics)):
-        columns = [
-            [row[metric] for key in prompts if metric in (row := arm.seeds[0].prompts.get(key, {}))] for arm in arms
-        ]
-        if any(columns):
-            cells = (f"{sum(values) / len(values):.3f}" if values else "-" for values in columns)
+        means = [arm.mean(metric, benchmark) for arm in arms]
+        if any(means):
+            cells = (f"{estimate.mean:.3f}" if estimate else "-" for estimate in means)
             lines.append(f"  {metric_label(metric):{width - 2}}" + "".join(f"{cell:>10}" for cell in cells))
     return "\n".join(lines)
 

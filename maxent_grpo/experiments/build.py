@@ -7,28 +7,28 @@ from typing import Any
 
 from huggingface_hub.utils import enable_progress_bars
 from peft import PeftModel
-from transformers import AutoProcessor, PrinterCallback, ProgressCallback, set_seed
+from transformers import AutoProcessor, PrinterCallback, ProgressCallback, TrainerCallback, set_seed
 from transformers.utils import logging as transformers_logging
 from trl import get_peft_config, get_quantization_config
 from trl.trainer.utils import create_model_from_path
 
 from maxent_grpo.checks.preflight import Plan
 from maxent_grpo.checks.settings import Settings
-from maxent_grpo.cli.progress import Progress
-from maxent_grpo.errors import UserError
+from maxent_grpo.errors import UserError, as_user_error
 from maxent_grpo.importing import load_callable
 from maxent_grpo.policies.embeddings import TRAINABLE_FILE, load_trainable
+from maxent_grpo.recipe.coerce import mapping
 from maxent_grpo.recipe.paths import exists
 from maxent_grpo.runs.checkpoints import STATE_FILE
 from maxent_grpo.runs.reading import read_json, read_options
 from maxent_grpo.trainer.factory import GRPOTrainer
 
 
-def build_trainer(plan: Plan) -> Any:
+def build_trainer(plan: Plan, progress: TrainerCallback) -> Any:
     settings = plan.settings
     recipe = settings.to_recipe()  # before the options below and the trainer write into the config
     _set_environment(settings)
-    try:
+    with as_user_error("", ValueError, OSError, ImportError):  # how the libraries refuse a model or an option
         model_arguments = _model_arguments(plan)
         trainer = GRPOTrainer(
             args=settings.config,
@@ -38,14 +38,12 @@ def build_trainer(plan: Plan) -> Any:
             eval_dataset=plan.data.eval,
             **model_arguments,
         )
-    except (ValueError, OSError, ImportError) as error:  # how the libraries refuse a model, or options that it lacks
-        raise UserError(str(error)) from error
     trainer.recipe = recipe
     if settings.command.eval_reward_funcs or settings.command.eval_reward_weights:
         trainer.set_eval_rewards(list(plan.rewards.eval), settings.command.eval_reward_weights)
     for stock in (ProgressCallback, PrinterCallback):
         trainer.remove_callback(stock)
-    trainer.add_callback(Progress())
+    trainer.add_callback(progress)
     return trainer
 
 
@@ -55,7 +53,7 @@ def _set_environment(settings: Settings) -> None:
             os.environ[key.upper()] = value
     # No bar for loading or saving weights. That switch also turns off those of downloads, which are worth seeing.
     transformers_logging.disable_progress_bar()
-    if settings.config.process_index == 0 and "HF_HUB_DISABLE_PROGRESS_BARS" not in os.environ:
+    if settings.is_main and "HF_HUB_DISABLE_PROGRESS_BARS" not in os.environ:
         enable_progress_bars()
 
 
@@ -81,7 +79,7 @@ def _model_arguments(plan: Plan) -> dict[str, Any]:
 
 
 def _loading_options(settings: Settings) -> dict[str, Any]:
-    model, given = settings.model, dict(settings.config.model_init_kwargs or {})
+    model, given = settings.model, mapping(settings.config.model_init_kwargs)
     loading = {
         "revision": model.model_revision,
         "attn_implementation": model.attn_implementation,
@@ -128,11 +126,7 @@ def _embedding_fed_model(settings: Settings, name: str | None, seed: int) -> Any
 def _from_factory(settings: Settings, name: str | None, seed: int) -> Any:
     reference = str(settings.command.model_factory)
     factory = load_callable("model_factory", reference)
-    offered = {
-        "model_name_or_path": name,
-        "seed": seed,
-        "peft_config": get_peft_config(settings.model),
-    }
+    offered = {"model_name_or_path": name, "seed": seed, "peft_config": get_peft_config(settings.model)}
     named = inspect.signature(factory).parameters
     if settings.model.use_peft and "peft_config" not in named:
         raise UserError(f"use_peft: model_factory {reference} takes no `peft_config`. Add it, or remove use_peft.")

@@ -23,7 +23,7 @@ class Start(NamedTuple):
 
 
 def choose_start(recipe: Recipe, settings: Settings, overwrite: bool) -> Start:
-    config, folder = settings.config, Path(settings.config.output_dir)
+    config, folder = settings.config, settings.folder
     resume = config.resume_from_checkpoint
     run_folder.check_writable(folder)
     if overwrite and resume and recipe.is_overridden("resume_from_checkpoint"):

@@ -1,8 +1,8 @@
 """The model card: the method, the papers behind it and the evaluation figures."""
 
+import csv
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -18,65 +18,11 @@ _EMBEDDING_FED = (
     "`trainable.safetensors` holds the weights that were trained: build the model as the run did, then load them with "
     "`load_state_dict(..., strict=False)`."
 )
-
-
-@dataclass(frozen=True)
-class Paper:
-    method: str
-    key: str
-    title: str
-    authors: str
-    arxiv: str
-
-    def bibtex(self) -> str:
-        return (
-            f"@misc{{{self.key},\n  title = {{{{{self.title}}}}},\n  author = {{{self.authors}}},\n"
-            f"  year = 20{self.arxiv[:2]},\n  eprint = {{arXiv:{self.arxiv}}},\n}}"
-        )
-
-
-GRPO = Paper(
-    "GRPO",
-    "shao2024deepseekmath",
-    "DeepSeekMath: Pushing the Limits of Mathematical Reasoning in Open Language Models",
-    "Shao, Zhihong and others",
-    "2402.03300",
+_BIBTEX = (
+    "@misc{{{key},\n  title = {{{{{title}}}}},\n  author = {{{authors}}},\n"
+    "  year = 20{arxiv:.2},\n  eprint = {{arXiv:{arxiv}}},\n}}"
 )
-DR_GRPO = Paper(
-    "The Dr.GRPO loss",
-    "liu2025understanding",
-    "Understanding R1-Zero-Like Training: A Critical Perspective",
-    "Liu and others",
-    "2503.20783",
-)
-SEED_GRPO = Paper(
-    "SEED-GRPO",
-    "chen2025seedgrpo",
-    "SEED-GRPO: Semantic Entropy Enhanced GRPO for Uncertainty-Aware Policy Optimization",
-    "Chen, Minghan and others",
-    "2505.12346",
-)
-MAXENT = Paper(
-    "Maximum-entropy reinforcement learning in general",
-    "levine2018reinforcement",
-    "Reinforcement Learning and Control as Probabilistic Inference: Tutorial and Review",
-    "Levine, Sergey",
-    "1805.00909",
-)
-MAXRL = Paper(
-    "The MaxRL advantage",
-    "tajwar2026maximum",
-    "Maximum Likelihood Reinforcement Learning",
-    "Tajwar, Fahim and others",
-    "2602.02710",
-)
-PASS_AT_K = Paper(
-    "The pass@k advantage",
-    "chen2025passk",
-    "Pass@k Training for Adaptively Balancing Exploration and Exploitation of Large Reasoning Models",
-    "Chen, Zhipeng and others",
-    "2508.10751",
-)
+_PAPERS = Path(__file__).with_name("papers.csv")
 
 
 def write_card(
@@ -145,15 +91,13 @@ def _evaluation(run: Run) -> str:
 def _citations(options: Mapping[str, Any]) -> list[str]:
     objective = str(options.get("objective"))
     used = {
-        GRPO: True,
-        MAXENT: objective.startswith("maxent"),
-        DR_GRPO: options.get("loss_type") == "dr_grpo" and objective != "maxent_listwise",
-        SEED_GRPO: options.get("seed_grpo_enabled"),
-        MAXRL: options.get("advantage_estimator") == "maxrl",
-        PASS_AT_K: options.get("advantage_estimator") == "pass_at_k",
+        "GRPO": True,
+        "Maximum-entropy reinforcement learning in general": objective.startswith("maxent"),
+        "The Dr.GRPO loss": options.get("loss_type") == "dr_grpo" and objective != "maxent_listwise",
+        "SEED-GRPO": options.get("seed_grpo_enabled"),
+        "The MaxRL advantage": options.get("advantage_estimator") == "maxrl",
+        "The pass@k advantage": options.get("advantage_estimator") == "pass_at_k",
     }
-    papers = [paper for paper, applies in used.items() if applies]
-    return [
-        "\n".join(f"- {paper.method}: [{paper.title}](https://arxiv.org/abs/{paper.arxiv})" for paper in papers),
-        "```bibtex\n" + "\n\n".join(paper.bibtex() for paper in papers) + "\n```",
-    ]
+    papers = [paper for paper in csv.DictReader(_PAPERS.read_text("utf-8").splitlines()) if used[paper["method"]]]
+    links = "\n".join("- {method}: [{title}](https://arxiv.org/abs/{arxiv})".format(**paper) for paper in papers)
+    return [links, "```bibtex\n" + "\n\n".join(_BIBTEX.format(**paper) for paper in papers) + "\n```"]

@@ -7,8 +7,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from maxent_grpo.errors import UserError
-from maxent_grpo.hub.files import Files, checkpoint_files, description_files, model_files
+from maxent_grpo.hub.files import Files, checkpoint_files, description_files
 from maxent_grpo.hub.repository import HubError, Repository
+from maxent_grpo.runs.model_files import model_files
 
 logger = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import json
 import logging
 import shlex
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
@@ -14,7 +14,9 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import httpx
 
 from maxent_grpo.errors import RunError, UserError
-from maxent_grpo.hub.files import Files, description_files, model_files
+from maxent_grpo.hub.files import Files, description_files
+from maxent_grpo.redaction import redacted
+from maxent_grpo.runs.model_files import model_files
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -113,16 +115,11 @@ class Repository:
             text = f"The Hub answered {answer.response.status_code}: {answer.server_message or 'no reason given'}"
         else:
             text = f"{type(error).__name__}: {error}"
-        for token in (self.token, get_token()):
-            if token and token.strip():
-                text = text.replace(token.strip(), "***")
-        return " ".join(text.split()).rstrip(".") + "."
+        return " ".join(redacted(text, self.token, get_token()).split()).rstrip(".") + "."
 
 
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        error = error.__cause__
+def _chain(error: BaseException | None) -> list[BaseException]:
+    return [] if error is None else [error, *_chain(error.__cause__)]
 
 
 def _answer(error: Exception) -> HfHubHTTPError | None:

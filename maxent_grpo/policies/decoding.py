@@ -6,13 +6,14 @@ pass. A branch splits when its rows draw different tokens, and goes when they ha
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from transformers import (
     DynamicCache,
     MinPLogitsWarper,
+    PreTrainedConfig,
     StoppingCriteriaList,
     TemperatureLogitsWarper,
     TopKLogitsWarper,
@@ -61,7 +62,7 @@ class _Branches:
 
     def __init__(self, model: nn.Module, forward_kwargs: dict[str, Any]) -> None:
         self.model, self.forward_kwargs = model, forward_kwargs
-        self.cache = DynamicCache(config=model.config)
+        self.cache = DynamicCache(config=cast(PreTrainedConfig, model.config))
         self.cache.layers = [_RoomyLayer() if type(layer) is DynamicLayer else layer for layer in self.cache.layers]
         self.mask: Tensor | None = None
 
@@ -70,7 +71,7 @@ class _Branches:
         mask = inputs.new_ones(inputs.shape[:2], dtype=torch.long) if mask is None else mask
         if self.mask is not None and parents is not None:
             if parents.tolist() != list(range(len(self.mask))):
-                self.cache.reorder_cache(parents)
+                self.cache.reorder_cache(cast(torch.LongTensor, parents))
             mask = torch.cat([self.mask[parents], mask], dim=1)
         self.mask = mask
         output = self.model(

@@ -57,7 +57,7 @@ class DiffusionPolicy(Policy):
                 if pairs:
                     drawing, sources = [row for row, _ in pairs], torch.tensor([source for _, source in pairs])
                     streams = [request.streams[row] for row in drawing] if request.config.do_sample else None
-                    tokens = draw(warpers(None, log_probs), sources.to(log_probs.device), streams)
+                    tokens = draw(warpers(torch.LongTensor(), log_probs), sources.to(log_probs.device), streams)
                     record(samples, drawing, tokens, token_scores(log_probs, tokens, sources.to(tokens.device)))
             rows = [row for row in rows if not self._has_ended(samples[row].ids, request)]
         return samples

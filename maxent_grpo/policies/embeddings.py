@@ -17,8 +17,7 @@ from maxent_grpo.policies.causal import packed_scores, why_not_packable
 from maxent_grpo.policies.decoding import sample_shared
 from maxent_grpo.policies.logits import log_distribution, token_scores
 from maxent_grpo.policies.packing import Packing, packed_attention
-
-TRAINABLE_FILE = "trainable.safetensors"
+from maxent_grpo.runs.model_files import TRAINABLE_FILE
 
 
 def load_trainable(model: nn.Module, folder: str | Path) -> None:

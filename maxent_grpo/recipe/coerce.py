@@ -1,20 +1,19 @@
 """Turn the text of a value into the type of its option."""
 
 import re
-from decimal import Decimal
+from collections.abc import Collection
+from contextlib import suppress
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
+
+from pydantic import TypeAdapter, ValidationError
 
 from maxent_grpo.errors import UserError
 from maxent_grpo.recipe.yaml_text import Plain, Raw, parse_value
 
 _NULLS = {"", "~", "null", "Null", "NULL", "None"}
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_DIGITS = r"[0-9]+(?:_[0-9]+)*"
-_INTEGER = re.compile(rf"[-+]?{_DIGITS}")
-_NUMBER = re.compile(rf"[-+]?(?:{_DIGITS}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{{1,3}})?")
-_NOT_FINITE = re.compile(r"[-+]?\.(?:inf|nan)", re.IGNORECASE)
-_LONGEST_NUMBER = 100
+_ADAPTERS: dict[type, TypeAdapter[Any]] = {kind: TypeAdapter(kind) for kind in (int, float, bool)}
 _DESCRIPTIONS = {
     bool: "true or false",
     int: "a whole number",
@@ -23,6 +22,8 @@ _DESCRIPTIONS = {
     list: "a list",
     dict: "a mapping such as {name: value}",
 }
+# In a free-form mapping, such as `generation_kwargs`, a value's spelling is all there is to go by.
+_ANYTHING = bool | int | float | str | list | dict | None
 
 
 def kinds_of(annotation: Any) -> dict[Any, tuple[Any, ...]]:
@@ -43,82 +44,64 @@ def as_boolean(text: str) -> bool | None:
     return _BOOLEANS.get(text.lower())
 
 
-def coerce(key: str, raw: Raw, annotation: Any) -> Any:
+def mapping(value: dict[str, Any] | str | None) -> dict[str, Any]:
+    """An option that transformers also types as text, which is a mapping by the time a config is built."""
+    return dict(value) if isinstance(value, dict) else {}
+
+
+def coerce(key: str, raw: Raw, annotation: Any = Any) -> Any:
     """The value that `raw` means for an option of this type. `key` is for messages."""
     kinds = kinds_of(annotation)
     if Any in kinds:
-        return _untyped(raw)
-    if isinstance(raw, str) and any(
-        kind in kinds and raw.startswith(mark) for kind, mark in ((dict, "{"), (list, "["))
-    ):
+        kinds = kinds_of(_ANYTHING)
+    elif isinstance(raw, str) and {"{": dict, "[": list}.get(raw[:1]) in kinds:
         raw = parse_value(raw, key)
     if isinstance(raw, dict) and dict in kinds:
-        item_type = kinds[dict][1] if kinds[dict] else Any
-        return {name: coerce(f"{key}.{name}", item, item_type) for name, item in raw.items()}
+        return {name: coerce(f"{key}.{name}", item, *kinds[dict][1:]) for name, item in raw.items()}
     if isinstance(raw, list) and list in kinds:
-        return [coerce(f"each item of {key}", item, kinds[list][0] if kinds[list] else Any) for item in raw]
-    if isinstance(raw, str):
-        return _scalar(key, raw, kinds)
-    raise _mismatch(key, raw, kinds)
-
-
-def unquoted(value: Any) -> Any:
-    """What text would have meant without its quotes. Other values stay."""
-    return _untyped(Plain(value)) if isinstance(value, str) else value
-
-
-def _scalar(key: str, text: str, kinds: dict[Any, tuple[Any, ...]]) -> Any:
-    if NoneType in kinds and (is_null(text) or (str not in kinds and text.lower() == "none")):
+        return [coerce(f"each item of {key}", item, *kinds[list]) for item in raw]
+    if not isinstance(raw, str):
+        raise _mismatch(key, raw, kinds)
+    if NoneType in kinds and (is_null(raw) or (str not in kinds and raw.lower() == "none")):
         return None
-    if is_null(text) and text != "None":  # None is also a word that some options take
-        raise _mismatch(key, text, kinds)
-    if str in kinds and not isinstance(text, Plain):
-        return text
-    if bool in kinds and (flag := as_boolean(text)) is not None:
-        return flag
-    if (number := _number(text.strip(), kinds)) is not None:
-        return number
+    if is_null(raw) and raw != "None":  # None is also a word that some options take
+        raise _mismatch(key, raw, kinds)
     if str in kinds:
-        return str(text)
-    if bool in kinds and text in ("0", "1"):
-        return text == "1"
-    if list in kinds:
-        # A comma separates items, unless it is part of a regular expression's {m,n}.
-        words = [text] if "{" in text else [type(text)(word.strip()) for word in text.split(",")]
-        return [coerce(f"each item of {key}", word, kinds[list][0] if kinds[list] else Any) for word in words]
-    raise _mismatch(key, text, kinds)
+        return _unless_text(raw, kinds)
+    if (value := _scalar(raw, kinds)) is not None:
+        return value
+    if list not in kinds:
+        raise _mismatch(key, raw, kinds)
+    # A comma separates items, unless it is part of a regular expression's {m,n}.
+    return coerce(key, [raw] if "{" in raw else [type(raw)(word.strip()) for word in raw.split(",")], annotation)
 
 
-def _number(text: str, kinds: dict[Any, tuple[Any, ...]]) -> int | float | None:
-    if len(text) > _LONGEST_NUMBER:
-        return None
-    if float in kinds and _NOT_FINITE.fullmatch(text):
-        return float(text.replace(".", ""))
-    if not _NUMBER.fullmatch(text):
-        return None
-    if int in kinds and _INTEGER.fullmatch(text):
-        return int(text)
-    if float in kinds:
-        return float(text)
-    exact = Decimal(text)
-    return int(exact) if int in kinds and exact == int(exact) else None
+def _unless_text(text: str, kinds: dict[Any, Any]) -> Any:
+    """Where text is allowed too, it takes a switch or digits, without quotes, to mean something else."""
+    if isinstance(text, Plain) and bool in kinds and (flag := as_boolean(text)) is not None:
+        return flag
+    number = _scalar(text, kinds.keys() - {bool}) if isinstance(text, Plain) and re.search(r"[\d.]", text) else None
+    return str(text) if number is None else number
 
 
-def _untyped(raw: Raw) -> Any:
-    """A value inside a free-form mapping, such as `generation_kwargs`: its spelling is all there is to go by."""
-    if isinstance(raw, dict):
-        return {name: _untyped(item) for name, item in raw.items()}
-    if isinstance(raw, list):
-        return [_untyped(item) for item in raw]
-    return _scalar("", raw, dict.fromkeys((NoneType, bool, int, float, str), ()))
+def _scalar(text: str, kinds: Collection[Any]) -> Any:
+    """The number or switch that the text spells, if `kinds` allows it; else None."""
+    text = re.sub(r"(?i)^([-+]?)\.(inf|nan)$", r"\1\2", text.strip())  # YAML spells these with a dot
+    if float in kinds and "." in text:
+        kinds = [float]  # pydantic would also take 2.0 for an integer
+    for kind in (kind for kind in _ADAPTERS if kind in kinds):
+        with suppress(ValidationError):
+            return _ADAPTERS[kind].validate_python(text)
+    with suppress(ValidationError):  # a whole number with an exponent, such as 1e3
+        return _ADAPTERS[int].validate_python(_ADAPTERS[float].validate_python(text)) if int in kinds else None
+    return None
 
 
-def _mismatch(key: str, raw: Raw, kinds: dict[Any, tuple[Any, ...]]) -> UserError:
+def _mismatch(key: str, raw: Raw, kinds: dict[Any, Any]) -> UserError:
     wanted = " or ".join(description for kind, description in _DESCRIPTIONS.items() if kind in kinds)
     if not wanted:
         return UserError(f"{key} cannot be set in a recipe. Set it from Python, or in accelerate's own file.")
     if isinstance(raw, str):
-        found = "has no value" if is_null(raw) else f"is {raw[:60]!r}"
-        return UserError(f"{key} must be {wanted}, but {found}.")
+        return UserError(f"{key} must be {wanted}, but {'has no value' if is_null(raw) else f'is {raw[:60]!r}'}.")
     remedy = " Put text that has spaces or starts with a bracket in quotes." if str in kinds else ""
     return UserError(f"{key} must be {wanted}, but is a {'list' if isinstance(raw, list) else 'mapping'}.{remedy}")

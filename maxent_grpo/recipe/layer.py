@@ -1,12 +1,10 @@
 """The options of one source, a file or the command line, under today's names and with their types."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from maxent_grpo.errors import UserError
+from maxent_grpo.errors import UserError, as_user_error
 from maxent_grpo.recipe import legacy, schema
 from maxent_grpo.recipe.coerce import is_null, kinds_of
 from maxent_grpo.recipe.overrides import override_value
@@ -63,14 +61,14 @@ def file_layer(path: Path, lines: dict[str, Line]) -> Layer:
     layer = Layer()
     for name, line in lines.items():
         origin = Origin(name, path, line.number)
-        with _prefixed(str(origin)):
+        with as_user_error(f"{origin}: ", UserError):
             layer.add(origin, line.value, path.parent)
     return layer
 
 
 def command_layer(path: Path, overrides: dict[str, list[str]]) -> Layer:
     layer = Layer()
-    with _prefixed(f"{path}, on the command line"):
+    with as_user_error(f"{path}, on the command line: ", UserError):
         for name, words in overrides.items():
             positive = name.removeprefix("no_")
             if positive != name and not words and bool in kinds_of(_type_of(positive) or str):
@@ -82,11 +80,3 @@ def command_layer(path: Path, overrides: dict[str, list[str]]) -> Layer:
 
 def _type_of(name: str) -> Any:
     return schema.TYPES.get(legacy.RENAMED.get(name, name))
-
-
-@contextmanager
-def _prefixed(place: str) -> Iterator[None]:
-    try:
-        yield
-    except UserError as error:
-        raise UserError(f"{place}: {error}") from None

@@ -61,21 +61,15 @@ def anchor_paths(key: str, value: Any, folder: Path) -> Any:
     """
     if key == "output_dir" and value:
         return expand_home(value)
-    if key not in _PATH_KEYS | _CODE_KEYS:
+    if key not in _PATH_KEYS | _CODE_KEYS or not value:
         return value
-    if key == "eval_dataset_name" and isinstance(value, dict):
-        return {name: _anchor_item(key, source, folder) for name, source in value.items()}
+    if isinstance(value, str):
+        return _anchor_code(value, folder) if key in _CODE_KEYS else _anchor(value, folder)
     if isinstance(value, list):
-        return [_anchor_item(key, item, folder) for item in value]
-    return _anchor_item(key, value, folder)
-
-
-def _anchor_item(key: str, item: Any, folder: Path) -> Any:
-    if key == "eval_dataset_name" and isinstance(item, dict) and "source" in item:
-        return item | {"source": _anchor_item(key, item["source"], folder)}
-    if not isinstance(item, str) or not item:
-        return item
-    return _anchor_code(item, folder) if key in _CODE_KEYS else _anchor(item, folder)
+        return [anchor_paths(key, item, folder) for item in value]
+    if key == "eval_dataset_name":  # either one set, as {source, split, ...}, or sets by their names
+        return value | {name: anchor_paths(key, value[name], folder) for name in value.keys() & {"source"} or value}
+    return value
 
 
 def _anchor(text: str, folder: Path) -> str:

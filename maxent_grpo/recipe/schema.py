@@ -13,7 +13,7 @@ from maxent_grpo.config.options import rules_of
 from maxent_grpo.data.options import DataOptions
 from maxent_grpo.errors import UserError, not_a_choice
 from maxent_grpo.recipe import legacy
-from maxent_grpo.recipe.coerce import as_boolean, coerce, is_null, kinds_of, unquoted
+from maxent_grpo.recipe.coerce import as_boolean, coerce, is_null, kinds_of
 from maxent_grpo.recipe.options import CommandOptions
 from maxent_grpo.recipe.yaml_text import Plain, Raw
 
@@ -85,7 +85,8 @@ def read_value(key: str, raw: Raw, written_as: str) -> Any:
         )
     if key in ("generation_kwargs", "lr_scheduler_kwargs") and value:
         # These are numbers and switches but for the stop strings, so quotes around one mean nothing.
-        return {name: item if name.startswith("stop") else unquoted(item) for name, item in value.items()}
+        quoted = [name for name, item in value.items() if isinstance(item, str) and not name.startswith("stop")]
+        return value | {name: coerce(key, Plain(value[name])) for name in quoted}
     if key.endswith("_steps") and isinstance(value, float) and value.is_integer():
         return int(value)  # typed as float only so that it may be a share of the run
     return value

@@ -5,6 +5,7 @@ TRL has a cosine reward too, but it is tied to TRL's own grader.
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from maxent_grpo.rewards.accuracy import accuracy_reward
@@ -33,9 +34,9 @@ def length(limit: int) -> Callable[..., Any]:
     return _LengthScaledAccuracy("length_reward", _linear, limit)
 
 
-def cosine(limit: int) -> Callable[..., Any]:
-    """Along half a cosine, from 1 to 0.5 for a right answer and from -1 to -0.5 for a wrong one."""
-    return _LengthScaledAccuracy("cosine_scaled_reward", _cosine, limit)
+def cosine(limit: int, ends: tuple[float, float, float, float] = (-1.0, -0.5, 0.5, 1.0)) -> Callable[..., Any]:
+    """Along half a cosine. `ends` are paid for wrong and empty, wrong and full, right and full, right and empty."""
+    return _LengthScaledAccuracy("cosine_scaled_reward", partial(_cosine, ends), limit)
 
 
 def soft_overlong_punishment(limit: int) -> Callable[..., Any]:
@@ -56,6 +57,6 @@ def _linear(correct: bool, used: float) -> float:
     return 0.5 - used if correct else min(0.5 - used, 0.0)
 
 
-def _cosine(correct: bool, used: float) -> float:
-    size = 0.75 + 0.25 * math.cos(math.pi * used)
-    return size if correct else -size
+def _cosine(ends: tuple[float, float, float, float], correct: bool, used: float) -> float:
+    empty, full = (ends[3], ends[2]) if correct else ends[:2]
+    return full + (empty - full) * (1 + math.cos(math.pi * used)) / 2

@@ -66,7 +66,7 @@ def _plain_damage(folder: Path) -> str | None:
             return f"{path.name} is cut short"
         if path.suffix == ".safetensors":
             try:
-                safe_open(path, "pt")
+                safe_open(path, "numpy")
             except SafetensorError:
                 return f"{path.name} is cut short"
     return None if any(folder.rglob("*model*")) else "it holds no weights"

@@ -5,9 +5,8 @@ import shutil
 from pathlib import Path
 
 from maxent_grpo.errors import UserError
-from maxent_grpo.hub.files import model_files
-from maxent_grpo.policies.embeddings import TRAINABLE_FILE
 from maxent_grpo.runs.checkpoints import checkpoints
+from maxent_grpo.runs.model_files import TRAINABLE_FILE, matching, model_files
 from maxent_grpo.runs.reading import read_json
 
 _WEIGHTS = ("model*.safetensors*", "adapter_model.*", "pytorch_model*.bin*", TRAINABLE_FILE)
@@ -23,7 +22,7 @@ _BESIDE_WEIGHTS = ("README.md", "training_args.bin", "config.json", "adapter_con
 
 
 def holds_weights(folder: Path) -> bool:
-    return bool(_matching(folder, _WEIGHTS))
+    return bool(matching(folder, _WEIGHTS))
 
 
 def is_finished(folder: Path) -> bool:
@@ -67,19 +66,15 @@ def check_inputs_survive(folder: Path, recipe: Path, models: list[str | None]) -
 
 
 def clear_logs(folder: Path) -> None:
-    for path in _matching(folder, _LOGS):
-        path.unlink()
+    for name in matching(folder, _LOGS):
+        (folder / name).unlink()
 
 
 def clear_run(folder: Path) -> None:
     """Remove the files that a run writes, and no others."""
     if holds_weights(folder):
-        for path in {*(folder / name for name in model_files(folder)), *_matching(folder, _WEIGHTS + _BESIDE_WEIGHTS)}:
-            path.unlink()
+        for name in {*model_files(folder), *matching(folder, _WEIGHTS + _BESIDE_WEIGHTS)}:
+            (folder / name).unlink()
     for checkpoint in checkpoints(folder):
         checkpoint.unlink() if checkpoint.is_symlink() else shutil.rmtree(checkpoint)
     clear_logs(folder)
-
-
-def _matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
-    return [path for pattern in patterns for path in folder.glob(pattern) if path.is_file()]

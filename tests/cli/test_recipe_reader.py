@@ -9,6 +9,8 @@ import pytest
 from maxent_grpo.errors import UserError
 from maxent_grpo.recipe.reading import load_recipe
 
+FREE_FORM = {"a": 2.0, "b": "y", "c": "inf", "d": "1"}
+
 
 @pytest.fixture
 def read(tmp_path, monkeypatch):
@@ -60,6 +62,8 @@ def read(tmp_path, monkeypatch):
         ("""generation_kwargs: '{"top_k": 5}'""", "generation_kwargs", {"top_k": 5}),
         ("generation_kwargs: {top_k: '5', stop_strings: '5'}", "generation_kwargs", {"top_k": 5, "stop_strings": "5"}),
         ("system_prompt: |\n  Note\u00a0: a\n", "system_prompt", "Note\u00a0: a\n"),
+        ("model_init_kwargs: {a: 2.0, b: y, c: inf, d: !!str 1}", "model_init_kwargs", FREE_FORM),
+        ("lora_target_modules: &a q\nreward_funcs: &a [f]\n---\n", "reward_funcs", ["f"]),
         ("seed: &s 3\ndata_seed: *s", "data_seed", 3),
         ("<<: {seed: 1, beta: 0.5}\nseed: 2", "seed", 2),
         ("seed: 3\nseed: 3", "seed", 3),
@@ -67,7 +71,7 @@ def read(tmp_path, monkeypatch):
 )
 def test_a_value_takes_the_type_of_its_option(read, line, key, expected):
     value = read(line).values[key]
-    assert (value, type(value)) == (expected, type(expected))
+    assert (value, type(value), repr(value)) == (expected, type(expected), repr(expected))
 
 
 @pytest.mark.parametrize(

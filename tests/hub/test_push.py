@@ -13,8 +13,9 @@ from maxent_grpo.cli import push
 from maxent_grpo.errors import RunError, UserError
 from maxent_grpo.hub.card import write_card
 from maxent_grpo.hub.checkpoints import CheckpointUploader
-from maxent_grpo.hub.files import checkpoint_files, model_files
+from maxent_grpo.hub.files import checkpoint_files
 from maxent_grpo.hub.repository import Repository
+from maxent_grpo.runs.model_files import model_files
 from tests.hub.stand_in import READ_ONLY_TOKEN, TOKEN
 
 MODEL = {"model.safetensors", "config.json", "tokenizer.json", "tokenizer_config.json"}

@@ -10,8 +10,8 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 from maxent_grpo.errors import UserError
-from maxent_grpo.hub.files import without_secrets
 from maxent_grpo.metrics.health import HealthMonitor
+from maxent_grpo.redaction import without_secrets
 from maxent_grpo.report.charts import Chart, evaluation_curves, training_charts
 from maxent_grpo.report.groups import BUDGET_BYTES, browsable_groups
 from maxent_grpo.report.verdict import Row, Verdict, format_interval
