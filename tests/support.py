@@ -23,8 +23,11 @@ CHAT_TEMPLATE = (
     "{% if add_generation_prompt %}a:{% endif %}"
 )
 # Public benchmarks are not part of the project. BENCHMARK_DATA names a folder with gsm8k/ and math500/ as JSONL.
-BENCHMARK_DATA = Path(os.environ.get("BENCHMARK_DATA", ""))
-needs_benchmarks = pytest.mark.skipif("BENCHMARK_DATA" not in os.environ, reason="BENCHMARK_DATA is not set")
+BENCHMARK_DATA = Path(os.environ.get("BENCHMARK_DATA") or Path(__file__).resolve().parents[2] / "shared" / "data")
+needs_benchmarks = pytest.mark.skipif(
+    not (os.environ.get("BENCHMARK_DATA") or (BENCHMARK_DATA / "gsm8k").is_dir()),
+    reason="BENCHMARK_DATA is not set, and there is no ../shared/data",
+)
 
 
 def tiny_tokenizer(chat=False):
