@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from maxent_grpo.config import GRPOConfig
     from maxent_grpo.policies.environment import Score
-    from maxent_grpo.trainer.factory import GRPOTrainer, build_custom_grpo_trainer, wrap_trl_trainer
+    from maxent_grpo.trl_adapter.factory import GRPOTrainer, build_custom_grpo_trainer, wrap_trl_trainer
 
 __all__ = ["GRPOConfig", "GRPOTrainer", "Score", "build_custom_grpo_trainer", "wrap_trl_trainer"]
 
 # Imported on first use, so that `--help`, the report and the grader's workers start without torch.
 _MODULES = {
     "GRPOConfig": "config",
-    "GRPOTrainer": "trainer.factory",
+    "GRPOTrainer": "trl_adapter.factory",
     "Score": "policies.environment",
-    "build_custom_grpo_trainer": "trainer.factory",
-    "wrap_trl_trainer": "trainer.factory",
+    "build_custom_grpo_trainer": "trl_adapter.factory",
+    "wrap_trl_trainer": "trl_adapter.factory",
 }
 
 

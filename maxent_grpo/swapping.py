@@ -2,18 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 
 @contextmanager
-def swapped(target: object, **values: Any) -> Iterator[None]:
-    """Set instance attributes, which also hide methods of the same name, and put everything back afterwards."""
-    own = vars(target)
-    before = {name: own[name] for name in values if name in own}
-    own.update(values)
+def swapped(target: object, **values: object) -> Iterator[None]:
+    """Set instance attributes, which also hide methods of the same name, and put everything back afterwards.
+
+    A name that the target lacks, or that is a property, is refused: setting it would steer nothing, in silence.
+    """
+    for name in values:
+        if not hasattr(target, name) or isinstance(getattr(type(target), name, None), property):
+            raise AttributeError(f"{type(target).__name__} has no attribute {name!r} that can be swapped.")
+    attributes = vars(target)
+    before = {name: attributes[name] for name in values if name in attributes}
+    attributes.update(values)
     try:
         yield
     finally:
         for name in values:
-            del own[name]
-        own.update(before)
+            del attributes[name]
+        attributes.update(before)

@@ -93,7 +93,7 @@ def _import_user_code(plan: Plan) -> None:
     if ":" in config.advantage_estimator:
         load_callable("advantage_estimator", config.advantage_estimator)
     if config.environment is not None:
-        from maxent_grpo.trainer.environments import load_environment  # only now: `check` needs no trainer otherwise
+        from maxent_grpo.training.environments import load_environment  # only now: `check` needs no trainer otherwise
 
         load_environment(config.environment)
 

@@ -12,6 +12,7 @@ from trl.trainer.utils import get_callable_name, is_async_callable
 from maxent_grpo.checks.rewards import Reward, is_built_in
 from maxent_grpo.config import GRPOConfig
 from maxent_grpo.rewards.guard import call_async_reward, call_reward, check_output
+from maxent_grpo.rewards.marks import judges_correctness
 
 # A reward may insist on any one of these, so a gold is paid if one of them is.
 _FORMS = ("\\boxed{%s}", "%s", "<think>\nSo it is.\n</think>\n<answer>\n%s\n</answer>")
@@ -23,11 +24,11 @@ _USER_ROWS = 4  # a user's function may call a paid service
 def try_rewards(rewards: list[Reward], dataset: Dataset, label: str, config: GRPOConfig, tokenizer: Any) -> list[str]:
     """Warnings about golds that earn nothing. A faulty function raises `RewardError`."""
     functions = [reward for reward in rewards if not isinstance(reward, str)]
-    has_judge = any(map(_judges_correctness, functions))
+    has_judge = any(map(judges_correctness, functions))
     warnings: list[str] = []
     for function in functions:
         built_in = is_built_in(function)
-        if built_in and not _judges_correctness(function):
+        if built_in and not judges_correctness(function):
             continue  # known to work, and some load a model
         count = min(len(dataset), _BUILT_IN_ROWS if built_in else _USER_ROWS)
         rows = [dataset[index * len(dataset) // count] for index in range(count)]
@@ -38,10 +39,6 @@ def try_rewards(rewards: list[Reward], dataset: Dataset, label: str, config: GRP
         by_row = [values[start : start + copies] for start in range(0, len(values), copies)]
         warnings += _complaints(function, rows, by_row, label, has_judge)
     return warnings
-
-
-def _judges_correctness(function: Callable[..., Any]) -> bool:
-    return hasattr(function, "is_correctness") and bool(function.is_correctness)
 
 
 def _gold(row: dict[str, Any]) -> str:
@@ -95,7 +92,7 @@ def _complaints(
 ) -> Iterator[str]:
     name = get_callable_name(function)
     tried = [(_gold(row), values) for row, values in zip(rows, by_row, strict=True) if _gold(row)]
-    if _judges_correctness(function):
+    if judges_correctness(function):
         if unpaid := [gold for gold, values in tried if 1.0 not in values]:
             yield (
                 f"The reward {name} does not pay {len(unpaid)} of {len(tried)} gold answers of {label} when they are "

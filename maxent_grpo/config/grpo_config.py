@@ -1,4 +1,4 @@
-"""`GRPOConfig`: TRL's options and ours, with what follows from them."""
+"""`GRPOConfig`: TRL's options and ours, validated on construction."""
 
 import warnings
 from dataclasses import dataclass, field, fields
@@ -8,18 +8,12 @@ from typing import Any
 import trl
 
 from maxent_grpo.config import validation
-from maxent_grpo.config.options import Options
+from maxent_grpo.config.resolved import Resolved
 from maxent_grpo.config.routing import resolve_objective
 from maxent_grpo.errors import UserError
+from maxent_grpo.redaction import without_secrets
 
 _TRL_FIELDS = {option.name: option for option in fields(trl.GRPOConfig)}
-_TITLES = {
-    "grpo_native": "TRL's GRPO",
-    "grpo": "Stable GRPO",
-    "grpo_entropy_bonus": "Stable GRPO with an entropy bonus",
-    "maxent_entropy": "Entropy MaxEnt",
-    "maxent_listwise": "Listwise MaxEnt",
-}
 
 
 class _Unset(str):
@@ -30,7 +24,7 @@ class _Unset(str):
 
 
 @dataclass
-class GRPOConfig(Options, trl.GRPOConfig):
+class GRPOConfig(Resolved):
     """`trl.GRPOConfig` with the options of docs/options.md, validated on construction."""
 
     loss_type: str = field(default=_Unset(_TRL_FIELDS["loss_type"].default), metadata=_TRL_FIELDS["loss_type"].metadata)
@@ -55,8 +49,8 @@ class GRPOConfig(Options, trl.GRPOConfig):
 
     def _run_trl_checks(self) -> None:
         # Our evaluation makes its own batches of whole groups, so TRL's rule on their size does not apply.
-        eval_batch_size: int = self.per_device_eval_batch_size
-        self.per_device_eval_batch_size: int = self.num_generations_eval or self.num_generations
+        eval_batch_size = self.per_device_eval_batch_size
+        self.per_device_eval_batch_size = self.num_generations_eval or self.group_size
         try:
             trl.GRPOConfig.__post_init__(self)
         except ValueError as error:
@@ -79,74 +73,23 @@ class GRPOConfig(Options, trl.GRPOConfig):
         if not isinstance(args, cls):
             return cls._from_trl(args, "grpo_native")
         config = cls._from_trl(args, "grpo_native" if args.objective == "grpo" else str(args.objective))
-        if config.objective != "grpo_native":
+        if not config.method.is_native:
             raise UserError(f"wrap_trl_trainer only reports. For objective: {args.objective}, use GRPOTrainer.")
         validation.check_combinations(config)
         return config
 
-    @property
-    def rows_per_step(self) -> int:
-        return self.per_device_train_batch_size * self.gradient_accumulation_steps * self.world_size
-
-    @property
-    def masks_invalid_vocab(self) -> bool:
-        if self.maxent_mask_invalid_vocab is None:
-            return self.objective == "maxent_entropy"
-        return self.maxent_mask_invalid_vocab
-
-    @property
-    def pays_rarity(self) -> bool:
-        return self.advantage_estimator == "rarity" and self.objective != "maxent_listwise"
-
-    @property
-    def steers_beta(self) -> bool:
-        if self.controller_meta_enabled:
-            return self.kl_target is not None
-        return self.grpo_beta_controller_enabled or self.maxent_beta_controller_enabled
-
-    @property
-    def steers_tau(self) -> bool:
-        return self.objective == "maxent_listwise" and self.weight_entropy_targets is not None
-
-    @property
-    def steers_alpha(self) -> bool:
-        return self.objective == "maxent_entropy" and (
-            self.maxent_alpha_raise_on_low_kl
-            or self.maxent_alpha_lower_on_high_kl
-            or self.maxent_alpha_disable_outside_trust_zone
-        )
-
-    @property
-    def weight_entropy_targets(self) -> tuple[float, float] | None:
-        """The first and last target of the τ controller. An end that is not given is the fixed target."""
-        fixed = self.maxent_target_weight_entropy
-        start, final = self.maxent_target_weight_entropy_start, self.maxent_target_weight_entropy_final
-        start, final = fixed if start is None else start, fixed if final is None else final
-        return None if start is None or final is None else (start, final)
-
-    @property
-    def reference_source(self) -> str | None:
-        """`model` for a frozen reference, `policy` for the sampling policy, or None where nothing needs one."""
-        source = self.maxent_reference_logprobs_source
-        if source in ("policy", "none") or self.maxent_share_reference_model:
-            return "policy"
-        wanted = source == "model" or self.maxent_trl_reference_scoring
-        needed = self.beta != 0 or self.steers_beta or self.steers_alpha or self.maxent_reference_ema_enabled
-        return "model" if wanted or needed else None
-
     def method_name(self) -> str:
         """The resolved method, in one line."""
-        objective = str(self.objective)
-        details = [f"objective {objective}"]
-        if objective != "maxent_listwise":
+        details = [f"objective {self.objective}"]
+        if self.method.uses_advantages:
             details.append(f"loss_type {self.loss_type}")
-            if self.advantage_estimator != "grpo":
+            if self.has_own_estimator:
                 details.append(f"advantage_estimator {_plain(self.advantage_estimator)}")
         if self.seed_grpo_enabled:
             details.append("SEED-GRPO")
         if self.maxent_reference_ema_enabled:
             details.append("reference EMA")
-        return f"{_TITLES[objective]} ({', '.join(details)})"
+        return f"{self.method.title} ({', '.join(details)})"
 
     def to_dict(self) -> dict[str, Any]:
         """What loggers are given: plain values, with a callable replaced by its name."""
@@ -161,14 +104,14 @@ class GRPOConfig(Options, trl.GRPOConfig):
             del values[twin]
         if self.steps_per_generation == self.gradient_accumulation_steps:
             values["steps_per_generation"] = None
-        return values
+        return without_secrets(values)
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items() if key not in ("token", "use_auth_token")}
+        return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if value is None or type(value) in (bool, int, float, str):

@@ -3,8 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-OBJECTIVES = ("grpo_native", "grpo", "grpo_entropy_bonus", "maxent_entropy", "maxent_listwise")
-ESTIMATORS = ("grpo", "xdr", "maxrl", "pass_at_k", "rarity")
+from maxent_grpo import objectives
+from maxent_grpo.core.estimators import ESTIMATORS
+
+OBJECTIVES = tuple(objectives.OBJECTIVES)
 # Apart from the fields' metadata, all of which HfArgumentParser hands to argparse.
 _RULES: dict[Any, dict[str, Any]] = {}
 
@@ -30,7 +32,7 @@ def rules_of(option: Any) -> dict[str, Any]:
 
 routing = Topic("Routing", OBJECTIVES)
 stable = Topic("Stable GRPO")
-advantages = Topic("Advantages", ("grpo", "grpo_entropy_bonus", "maxent_entropy"))
+advantages = Topic("Advantages", tuple(name for name in OBJECTIVES[1:] if objectives.OBJECTIVES[name].uses_advantages))
 entropy = Topic("Entropy MaxEnt", ("maxent_entropy",))
 listwise = Topic("Listwise MaxEnt", ("maxent_listwise",))
 seed = Topic("SEED-GRPO")
@@ -71,7 +73,7 @@ class Options:
     )
     advantage_estimator: str = advantages(
         "grpo",
-        "`grpo`, `xdr`, `maxrl`, `pass_at_k`, `rarity`, `module:function`, `file.py:function`, or a Python callable.",
+        f"`{'`, `'.join(ESTIMATORS)}`, `module:function`, `file.py:function`, or a Python callable.",
     )
     xdr_tau: float = advantages(0.05, "Temperature of the `xdr` weights. 0 is uniform over the maximisers.", at_least=0)
     pass_at_k_train: int = advantages(4, "The k that the `pass_at_k` estimator optimises.", at_least=1)
@@ -85,7 +87,10 @@ class Options:
         only=OBJECTIVES[1:],
     )
     policy_entropy_bonus_coef: float = advantages(
-        0.0, "Size of the entropy bonus, in standard deviations of the reward.", at_least=0, only=OBJECTIVES[2:3]
+        0.0,
+        "Size of the entropy bonus, in standard deviations of the reward.",
+        at_least=0,
+        only=("grpo_entropy_bonus",),
     )
 
     maxent_alpha: float = entropy(0.0, "Weight α of the entropy term, which is divided by log V.", at_least=0)

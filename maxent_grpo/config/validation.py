@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from maxent_grpo.config.options import ESTIMATORS, Options, rules_of
+from maxent_grpo.config.options import Options, rules_of
+from maxent_grpo.config.resolved import Resolved
+from maxent_grpo.core.estimators import ESTIMATORS
 from maxent_grpo.errors import UserError, not_a_choice
-
-if TYPE_CHECKING:
-    from maxent_grpo.config.grpo_config import GRPOConfig
+from maxent_grpo.objectives.base import Rules
 
 _OURS = {option.name: option for option in fields(Options)}
 
@@ -46,7 +46,7 @@ _TRL_RULES: dict[str, dict[str, Any]] = {
 }
 
 
-def check_values(config: "GRPOConfig") -> None:
+def check_values(config: Resolved) -> None:
     """Check each option against its own range or choices, and put choices in lower case."""
     if isinstance(config.scale_rewards, bool):
         config.scale_rewards = "group" if config.scale_rewards else "none"
@@ -90,10 +90,10 @@ def _check_range(name: str, value: Any, rules: Mapping[str, Any]) -> None:
         raise UserError(f"{name}: {value!r} is out of range. It must be a finite number {bounds}".strip() + ".")
 
 
-def check_batch_arithmetic(config: "GRPOConfig") -> None:
+def check_batch_arithmetic(config: Resolved) -> None:
     """Say why the generation batch does not hold whole groups and micro-batches, and which sizes would."""
-    per_device, ranks, group = config.per_device_train_batch_size, config.world_size, config.num_generations
-    rows, unit = config.generation_batch_size, math.lcm(per_device * ranks, group)
+    per_device, ranks, group = config.per_device_train_batch_size, config.world_size, config.group_size
+    rows, unit = config.generation_batch_size or 0, math.lcm(per_device * ranks, group)
     if rows % unit:
         nearest = [size for size in (rows // unit * unit, (rows // unit + 1) * unit) if size]
         micro_batches = " or ".join(str(size // (per_device * ranks)) for size in nearest)
@@ -105,76 +105,48 @@ def check_batch_arithmetic(config: "GRPOConfig") -> None:
         ) from None
 
 
-def check_combinations(config: "GRPOConfig") -> None:
+def check_combinations(config: Resolved) -> None:
     """Raise on the first set of options that cannot work together."""
-    for rules in (_objective_rules, _listwise_rules, _reference_rules, _controller_rules, _sampling_rules):
+    for rules in (_objective_rules, _estimator_rules, _reference_rules, _controller_rules, _sampling_rules):
         for broken, message in rules(config):
             if broken:
                 raise UserError(message)
 
 
-Rules = Iterator[tuple[Any, str]]
-
-
-def _objective_rules(config: "GRPOConfig") -> Rules:
-    objective, estimator = config.objective, config.advantage_estimator
-    if objective == "grpo_native":
+def _objective_rules(config: Resolved) -> Rules:
+    if config.method.is_native:
         # Switching something off changes nothing.
         names = [name for name in _outside_objective(config) if getattr(config, name) is not False]
         names += ["fast_path"] if config.fast_path == "always" else []
         yield names, f"objective: grpo_native trains exactly as TRL does, so it cannot honour {', '.join(names)}."
-    yield (
-        objective == "maxent_entropy" and (config.entropy_coef != 0 or config.use_adaptive_entropy),
-        "entropy_coef and use_adaptive_entropy would add a second entropy term to objective: maxent_entropy. "
-        "Use maxent_alpha alone.",
-    )
-    yield (
-        config.maxent_alpha_kl_min_multiplier > config.maxent_alpha_kl_max_multiplier,
-        "maxent_alpha_kl_min_multiplier must not exceed maxent_alpha_kl_max_multiplier.",
-    )
+    yield from config.method.rules()
+
+
+def _estimator_rules(config: Resolved) -> Rules:
+    name, estimator, has_bonus = config.advantage_estimator, config.estimator, config.method.adds_to_rewards
+    used = list(estimator.options.values()) if estimator else []
     yield (
         config.multi_objective_aggregation == "normalize_then_sum"
-        and (objective == "grpo_entropy_bonus" or estimator != "grpo" or config.dynamic_sampling_rounds),
+        and (has_bonus or config.has_own_estimator or config.dynamic_sampling_rounds),
         "The entropy bonus, advantage_estimator and dynamic_sampling_rounds act on the total reward, so they need "
         "multi_objective_aggregation: sum_then_normalize.",
     )
     yield (
-        objective == "grpo_entropy_bonus" and estimator not in ("grpo", "xdr"),
-        f"advantage_estimator: {estimator} works on the task's own rewards and cannot take an entropy bonus. "
+        has_bonus and not (estimator and estimator.takes_bonus),
+        f"advantage_estimator: {name} works on the task's own rewards and cannot take an entropy bonus. "
         "Use objective: grpo or maxent_entropy.",
     )
     yield (
-        estimator == "pass_at_k" and config.pass_at_k_train > config.num_generations,
+        "pass_at_k_train" in used and config.pass_at_k_train > config.group_size,
         f"pass_at_k_train: {config.pass_at_k_train} must be at most num_generations ({config.num_generations}).",
     )
     yield (
-        config.max_completion_length is None and (estimator == "xdr" or config.loss_type == "dr_grpo"),
+        config.max_completion_length is None and ("max_completion_length" in used or config.loss_type == "dr_grpo"),
         "max_completion_length must be set: dr_grpo and xdr divide by it.",
     )
 
 
-def _listwise_rules(config: "GRPOConfig") -> Rules:
-    if config.objective != "maxent_listwise":
-        return
-    group, accumulation, generation = (
-        config.num_generations,
-        config.gradient_accumulation_steps,
-        config.steps_per_generation,
-    )
-    yield config.maxent_tau <= 0, "maxent_tau: 0 is out of range. It must be > 0 under objective: maxent_listwise."
-    yield (
-        config.maxent_q_epsilon > 1 / group,
-        f"maxent_q_epsilon: {config.maxent_q_epsilon} is out of range. It must be <= 1 / num_generations (1/{group}).",
-    )
-    yield (
-        accumulation % generation and (generation % accumulation or config.rows_per_step % group),
-        f"Listwise needs whole groups in every step. Make the step's {config.rows_per_step} rows a multiple of "
-        f"num_generations ({group}), and one of steps_per_generation ({generation}) and gradient_accumulation_steps "
-        f"({accumulation}) a multiple of the other.",
-    )
-
-
-def _reference_rules(config: "GRPOConfig") -> Rules:
+def _reference_rules(config: Resolved) -> Rules:
     if config.reference_source == "policy":
         needs_model = {
             "maxent_reference_logprobs_source: model": config.maxent_reference_logprobs_source == "model",
@@ -203,7 +175,7 @@ def _reference_rules(config: "GRPOConfig") -> Rules:
     )
 
 
-def _controller_rules(config: "GRPOConfig") -> Rules:
+def _controller_rules(config: Resolved) -> Rules:
     if config.controller_meta_enabled:
         yield (
             not (config.steers_beta or config.steers_tau),
@@ -221,8 +193,9 @@ def _controller_rules(config: "GRPOConfig") -> Rules:
     yield 0 < config.maxent_tau_max < config.maxent_tau_min, "maxent_tau_min must not exceed maxent_tau_max."
 
 
-def _sampling_rules(config: "GRPOConfig") -> Rules:
-    temperature = (config.generation_kwargs or {}).get("temperature", config.temperature)
+def _sampling_rules(config: Resolved) -> Rules:
+    given = config.generation_kwargs if isinstance(config.generation_kwargs, dict) else {}
+    temperature = given.get("temperature", config.temperature)
     yield (
         temperature != config.temperature,
         f"generation_kwargs sets temperature {temperature}, but temperature is {config.temperature}: sampling and "
@@ -247,7 +220,7 @@ def _sampling_rules(config: "GRPOConfig") -> Rules:
     yield (
         config.policy_type == "embeddings"
         and config.dynamic_sampling_rounds
-        and config.rows_per_step < config.generation_batch_size * config.num_iterations,
+        and config.rows_per_step < (config.generation_batch_size or 0) * config.num_iterations,
         "With policy_type: embeddings, dynamic_sampling_rounds needs each generation batch to feed a single step: "
         "a checkpoint could not hold the data rows of the fresh prompts.",
     )
@@ -261,26 +234,24 @@ def _sampling_rules(config: "GRPOConfig") -> Rules:
     )
 
 
-def idle_option_warnings(config: "GRPOConfig") -> Iterator[str]:
+def idle_option_warnings(config: Resolved) -> Iterator[str]:
     """One message for each reason why options that were set have no effect."""
     outside = _outside_objective(config)
-    if config.objective == "maxent_listwise":
+    if not config.method.uses_advantages:
         defaults = {option.name: option.default for option in fields(config)}
         unused = ("loss_type", "scale_rewards", "importance_sampling_level", "multi_objective_aggregation", "delta")
         outside += [name for name in unused if getattr(config, name) != defaults[name]]
-    if outside and config.objective != "grpo_native":
+    if outside and not config.method.is_native:
         yield f"No effect under objective: {config.objective}: {', '.join(outside)}."
     meta = config.controller_meta_enabled
     switches = [
         (("dr_grpo_denominator_mode",), config.loss_type == "dr_grpo", "loss_type: dr_grpo"),
-        (("xdr_tau",), config.advantage_estimator == "xdr", "advantage_estimator: xdr"),
-        (("pass_at_k_train",), config.advantage_estimator == "pass_at_k", "advantage_estimator: pass_at_k"),
-        (("rarity_share",), config.advantage_estimator == "rarity", "advantage_estimator: rarity"),
+        *_estimator_switches(config),
         (("seed_grpo_",), config.seed_grpo_enabled, "seed_grpo_enabled"),
         (("maxent_clip_",), config.maxent_use_clip_objective, "maxent_use_clip_objective"),
         (("maxent_reference_ema_",), config.maxent_reference_ema_enabled, "maxent_reference_ema_enabled"),
         (("reference_model_",), config.reference_source, "beta > 0 or maxent_reference_logprobs_source: model"),
-        (("maxent_alpha_kl_",), config.steers_alpha, "one of α's KL switches"),
+        (("maxent_alpha_kl_",), config.method.steers_alpha, "one of α's KL switches"),
         (("kl_",), config.steers_beta, "a β controller"),
         (("maxent_tau_",), config.steers_tau, "maxent_target_weight_entropy"),
         (("controller_meta_",), meta, "controller_meta_enabled"),
@@ -294,9 +265,15 @@ def idle_option_warnings(config: "GRPOConfig") -> Iterator[str]:
             yield f"No effect without {switch}: {', '.join(names)}."
 
 
-def _changed(config: "GRPOConfig") -> list[str]:
+def _estimator_switches(config: Resolved) -> Iterator[tuple[tuple[str, ...], bool, str]]:
+    for option in _OURS:
+        if users := [name for name, estimator in ESTIMATORS.items() if option in estimator.options.values()]:
+            yield (option,), config.advantage_estimator in users, f"advantage_estimator: {' or '.join(users)}"
+
+
+def _changed(config: Resolved) -> list[str]:
     return [name for name, option in _OURS.items() if getattr(config, name) != option.default]
 
 
-def _outside_objective(config: "GRPOConfig") -> list[str]:
+def _outside_objective(config: Resolved) -> list[str]:
     return [name for name in _changed(config) if config.objective not in rules_of(_OURS[name])["only"]]

@@ -30,6 +30,16 @@ class Groups:
     def live(self) -> Tensor:
         return self.scored & (self.lengths > 0)
 
+    def per_token(self, sums: Tensor) -> Tensor:
+        return sums / self.lengths.clamp(min=1)
+
+
+def check_groups(rewards: Tensor, *others: Tensor) -> None:
+    """A flat batch would broadcast in silence, and give the advantages of other groups."""
+    shapes = [tuple(tensor.shape) for tensor in (rewards, *others)]
+    if rewards.dim() != 2 or len(set(shapes)) > 1 or not rewards.is_floating_point():
+        raise ValueError(f"Expected float rewards, and all tensors as (groups, G), but got {rewards.dtype}, {shapes}.")
+
 
 def is_tied(values: Tensor, counted: Tensor) -> Tensor:
     """(groups, 1): whether all counted values of a group are equal."""

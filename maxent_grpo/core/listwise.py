@@ -1,6 +1,6 @@
 """Listwise MaxEnt: match the policy's distribution over a group to weights made from its rewards.
 
-Every tensor is (groups, G), and rows that are not `live` take no part.
+From d'Aliberti's MaxEnt-GRPO project. Every tensor is (groups, G), and rows that are not `live` take no part.
 """
 
 import torch
@@ -14,7 +14,7 @@ def listwise_log_targets(rewards: Tensor, live: Tensor, *, temperature: float, e
     """log q, with q = softmax(r / T)·(1 − ε·G) + ε. In logarithms, so that ε = 0 cannot underflow."""
     kept = (1 - epsilon * live.sum(dim=1, keepdim=True).double()).clamp(min=0)
     floor = torch.tensor(epsilon, dtype=torch.float64).log()
-    return torch.logaddexp(log_softmax_over(rewards / temperature, live) + kept.log(), floor)
+    return torch.logaddexp(log_softmax_over(rewards / temperature, live) + kept.log(), floor.to(rewards.device))
 
 
 def listwise_weights(log_targets: Tensor, ref_scores: Tensor, live: Tensor, *, beta: float, tau: float) -> Tensor:

@@ -21,7 +21,7 @@ from maxent_grpo.recipe.coerce import mapping
 from maxent_grpo.recipe.paths import exists
 from maxent_grpo.runs.checkpoints import STATE_FILE
 from maxent_grpo.runs.reading import read_json, read_options
-from maxent_grpo.trainer.factory import GRPOTrainer
+from maxent_grpo.trl_adapter.factory import GRPOTrainer
 
 
 def build_trainer(plan: Plan, progress: TrainerCallback) -> Any:

@@ -3,13 +3,12 @@
 from itertools import count
 from pathlib import Path
 
-from accelerate.utils import broadcast_object_list
 from transformers import TrainerCallback
 
 from maxent_grpo.checks.preflight import prepare
 from maxent_grpo.checks.settings import Settings, resolve
 from maxent_grpo.experiments.build import build_trainer
-from maxent_grpo.experiments.ranks import together
+from maxent_grpo.ranks import Ranks
 from maxent_grpo.recipe.reading import Recipe
 from maxent_grpo.runs import folder as run_folder
 
@@ -20,13 +19,13 @@ def evaluate_recipe(recipe: Recipe, progress: TrainerCallback) -> Settings:
     if not recipe.is_overridden("report_to"):
         recipe.values["report_to"] = ["none"]  # the recipe's loggers are for its training run
     settings = resolve(recipe)
-    folder = broadcast_object_list([_free_folder(settings.folder, recipe) if settings.is_main else None])[0]
+    folder = Ranks().gather([_free_folder(settings.folder, recipe)] if settings.is_main else [])[0]
     settings.config.output_dir = str(folder)
-    with together():
+    with Ranks().together():
         run_folder.check_writable(folder)
         plan = prepare("eval", settings)
     trainer = build_trainer(plan, progress)
-    with together():
+    with Ranks().together():
         if settings.is_main:
             run_folder.clear_logs(folder)
     trainer.evaluate()

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from accelerate.utils import broadcast_object_list
 from safetensors import SafetensorError
 from transformers import TrainerCallback
 
@@ -13,12 +12,12 @@ from maxent_grpo.checks.preflight import Plan, prepare
 from maxent_grpo.checks.settings import resolve
 from maxent_grpo.errors import RunError
 from maxent_grpo.experiments.build import build_trainer
-from maxent_grpo.experiments.ranks import together
 from maxent_grpo.experiments.start import Start, choose_start
+from maxent_grpo.ranks import Ranks
 from maxent_grpo.recipe.reading import Recipe
 from maxent_grpo.report.report import write_report
 from maxent_grpo.runs import folder as run_folder
-from maxent_grpo.trainer.hub import check_hub_access
+from maxent_grpo.trl_adapter.hub import check_hub_access
 
 logger = logging.getLogger(__name__)
 
@@ -32,20 +31,20 @@ def train_recipe(
     """
     settings = resolve(recipe)
     config, folder = settings.config, settings.folder
-    with together():  # the main rank alone looks at `output_dir`, and no rank writes there before it has
-        chosen = choose_start(recipe, settings, overwrite) if settings.is_main else None
-    start: Start = broadcast_object_list([chosen])[0]
+    with Ranks().together():  # the main rank alone looks at `output_dir`, and no rank writes there before it has
+        chosen = [choose_start(recipe, settings, overwrite)] if settings.is_main else []
+    start: Start = Ranks().gather(chosen)[0]
     if start.is_over:
         logger.info("The run in %s has already finished, so there is nothing to train.", folder)
         if settings.is_main:
             on_finished(folder, write_report([folder]))
         return None
-    with together():
+    with Ranks().together():
         plan = prepare("train", settings)
     if config.push_to_hub:
         check_hub_access(config)
     trainer = build_trainer(plan, progress)
-    with together():  # only now, so that a run that cannot start destroys nothing
+    with Ranks().together():  # only now, so that a run that cannot start destroys nothing
         if config.should_save and start.checkpoint is None:
             run_folder.clear_run(folder)
 

@@ -6,8 +6,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from maxent_grpo.core import advantages
+from maxent_grpo import core
 from maxent_grpo.core.groups import Groups
+from maxent_grpo.core.shaping import span_advantages
 
 seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 reward_lists = st.lists(st.one_of(st.floats(0, 1e6), st.just(math.nan)), min_size=2, max_size=9)
@@ -22,12 +23,12 @@ def group(rewards, lengths=None, answers=None):
 
 
 ESTIMATORS = {
-    "group": lambda groups: advantages.grpo_advantages(groups.rewards, scale="group"),
-    "none": lambda groups: advantages.grpo_advantages(groups.rewards, scale="none"),
-    "xdr": lambda groups: advantages.xdr_advantages(groups, tau=0.05, max_length=4),
-    "xdr at 0": lambda groups: advantages.xdr_advantages(groups, tau=0, max_length=4),
-    "maxrl": lambda groups: advantages.maxrl_advantages(groups.rewards),
-    "pass at k": lambda groups: advantages.pass_at_k_advantages(groups, k=2),
+    "group": lambda groups: core.grpo_advantages(groups.rewards, scale="group"),
+    "none": lambda groups: core.grpo_advantages(groups.rewards, scale="none"),
+    "xdr": lambda groups: core.xdr_advantages(groups.rewards, groups.lengths, tau=0.05, max_length=4),
+    "xdr at 0": lambda groups: core.xdr_advantages(groups.rewards, groups.lengths, tau=0, max_length=4),
+    "maxrl": lambda groups: core.maxrl_advantages(groups.rewards),
+    "pass at k": lambda groups: core.pass_at_k_advantages(groups.rewards, groups.successes, k=2),
 }
 
 
@@ -52,8 +53,10 @@ def test_a_tied_group_gets_exactly_zero(name, reward, size):
 
 def test_xdr_between_its_two_limits():
     groups = group([1, 1, 0, 0], lengths=[4, 2, 4, 4])
-    assert advantages.xdr_advantages(groups, tau=0, max_length=4).tolist() == [[2, 0, 0, 0]]
-    assert advantages.xdr_advantages(groups, tau=1e9, max_length=4)[0].tolist() == pytest.approx([0.5, 0.5, -0.5, -0.5])
+    assert core.xdr_advantages(groups.rewards, groups.lengths, tau=0, max_length=4).tolist() == [[2, 0, 0, 0]]
+    assert core.xdr_advantages(groups.rewards, groups.lengths, tau=1e9, max_length=4)[0].tolist() == pytest.approx(
+        [0.5, 0.5, -0.5, -0.5]
+    )
 
 
 @pytest.mark.parametrize(("hits", "k"), [(1, 1), (1, 3), (2, 2), (3, 3)])
@@ -62,20 +65,22 @@ def test_pass_at_k_is_the_mean_over_the_subsets_that_hold_the_row(hits, k):
     passes = torch.tensor([float(min(subset) < hits) for subset in subsets])
     standard = (passes - passes.mean()) / passes.std(correction=0)
     expected = [standard[[row in subset for subset in subsets]].mean().item() for row in range(6)]
-    result = advantages.pass_at_k_advantages(group([1] * hits + [0] * (6 - hits)), k=k)
+    groups = group([1] * hits + [0] * (6 - hits))
+    result = core.pass_at_k_advantages(groups.rewards, groups.successes, k=k)
     assert result[0].tolist() == pytest.approx(expected, abs=1e-6)
 
 
 def test_spans_sum_the_standardised_scores_to_the_end():
     # The scores have mean 2 and deviation 2.
-    first, second = advantages.span_advantages([[0, 4, 4], [0]])
+    first, second = span_advantages([[0, 4, 4], [0]])
     assert (first, second) == (pytest.approx([1, 2, 1]), pytest.approx([-1]))
 
 
 def test_rows_with_one_correct_answer_divide_its_reward():
     groups = group([1, 1, 1, 1.5, 0, 0], answers=[0, 0, 0, 3, 4, 4])
-    assert advantages.rarity_rewards(groups, share=1)[0].tolist() == pytest.approx([1 / 3] * 3 + [1.5, 0, 0])
-    assert advantages.rarity_rewards(groups, share=0.6)[0].tolist() == pytest.approx([0.6] * 3 + [1.5, 0, 0])
+    for share, divided in (1, [1 / 3] * 3 + [1.5, 0, 0]), (0.6, [0.6] * 3 + [1.5, 0, 0]):
+        result = core.rarity_advantages(groups.rewards, groups.successes, groups.answers, share=share)
+        assert result[0].tolist() == pytest.approx([reward - sum(divided) / 6 for reward in divided])
 
 
 # A bandit whose arms are wordings: two of the first valid answer, one each of two more, and a wrong one.
@@ -90,8 +95,7 @@ def answer_probabilities(logits):
 def expected_update(share):
     """The exact expectation, over every possible group, of Σ advantage·∇log p."""
     answers = ANSWER_OF_ARM[DRAWS]
-    groups = Groups((answers < VALID).double(), torch.ones_like(DRAWS), answers < VALID, answers)
-    weights = advantages.grpo_advantages(advantages.rarity_rewards(groups, share=share), scale="none")
+    weights = core.rarity_advantages((answers < VALID).double(), answers < VALID, answers, share=share)
 
     def update(logits):
         logps = logits.log_softmax(0)[DRAWS]

@@ -189,7 +189,7 @@ def engine_of(trainer):
 def run(name, root):
     if trainer := CASES[name](root / name):
         trainer.save_model()
-        own = {"engine": engine_of(trainer), "beta": trainer.beta, "fast": trainer._policy is not None}
+        own = {"engine": engine_of(trainer), "beta": trainer.beta, "fast": trainer._parts.path.policy is not None}
         ranks = gather_object([own])
         if RANK == 0:
             (root / name / "ranks.json").write_text(json.dumps(ranks))

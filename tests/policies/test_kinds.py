@@ -7,7 +7,7 @@ import torch
 
 from maxent_grpo.policies.embeddings import load_trainable
 from maxent_grpo.report.report import write_report
-from maxent_grpo.trainer.batches import LOGPS, loss_mask
+from maxent_grpo.training.batches import LOGPS, loss_mask
 from tests import plain_loop
 from tests.kinds import KINDS, SeriesModel, diffusion_scores, embedding_scores, masked_model
 from tests.resumable import CYCLES, EVERYTHING, assert_resumes_exactly
@@ -63,7 +63,7 @@ def test_scores_are_those_that_the_tokens_were_sampled_with(tmp_path, kind):
     trainer = kind_trainer(tmp_path, kind, temperature=0.7)
     trainer.model.train()
     batch = trainer._generate_and_score_completions([dict(row) for row in trainer.train_dataset for _ in range(4)])
-    scored = trainer._score(trainer.model, batch, trainer._rollouts["train"]).logps
+    scored = trainer._parts.scorer.score(trainer.model, batch, trainer._reporting.recorder.rollout).logps
     mask = loss_mask(batch).bool()
     assert batch[LOGPS][mask].max() < 0
     torch.testing.assert_close(scored[mask], batch[LOGPS][mask], atol=1e-4, rtol=0)

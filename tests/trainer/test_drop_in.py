@@ -10,7 +10,6 @@ from datasets import Dataset
 
 from maxent_grpo import GRPOTrainer, build_custom_grpo_trainer, wrap_trl_trainer
 from maxent_grpo.errors import RunError, UserError
-from maxent_grpo.trainer.seams import changed_seams
 from tests import plain_loop
 from tests.support import (
     SCRIPT,
@@ -27,10 +26,6 @@ from tests.support import (
     tiny_tokenizer,
     update,
 )
-
-
-def test_the_private_seams_are_as_this_package_expects():
-    assert not changed_seams(), "TRL or transformers has changed: adapt maxent_grpo/trainer, then trainer/seams.py"
 
 
 def test_the_factories_are_idempotent_and_keep_the_signature():

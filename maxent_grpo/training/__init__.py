@@ -1,0 +1,1 @@
+"""The collaborators of a step. `step.py` has its order, and none of them knows TRL's trainer."""

@@ -1,0 +1,176 @@
+"""Plan a step before its first backward pass: its global counts, and which rows go through the model together."""
+
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import torch
+from torch import Tensor
+
+from maxent_grpo.config import GRPOConfig
+from maxent_grpo.policies.packing import packed_length
+from maxent_grpo.ranks import Ranks
+from maxent_grpo.training import batches
+from maxent_grpo.training.batches import ENTROPIES, LOGPS, ROW, Batch
+from maxent_grpo.training.path import FastPath
+from maxent_grpo.training.ports import Live, PolicyLoss
+from maxent_grpo.training.rollout import Rollout, RowScores
+from maxent_grpo.training.scoring import Scorer, row_scores
+
+
+@dataclass(eq=False)
+class StepRows:
+    """The rows that a step takes of one rollout.
+
+    Attributes:
+        places: in the rollout, of the rows of all ranks.
+        scores: under the current weights. Unless `is_scored`, each pass fills in its own rows.
+    """
+
+    rollout: Rollout
+    places: Tensor
+    scores: RowScores
+    is_scored: bool
+
+    def pick(self, table: Tensor) -> Tensor:
+        """The value of each of these rows in a (groups, G) or (groups,) table."""
+        return table.flatten()[self.places] if table.dim() == 2 else table[self.places // self.rollout.group_size]
+
+
+@dataclass
+class Pass:
+    """One forward and backward pass, which stands for `micro_batches` of TRL's."""
+
+    source: StepRows
+    batch: Batch
+    micro_batches: int
+
+
+@dataclass
+class Plan:
+    """One optimizer step. The counts are over all ranks.
+
+    Attributes:
+        alpha: the weight of the entropy term in this step.
+        sums: this rank's running sums for the step's metrics.
+    """
+
+    sources: list[StepRows]
+    alpha: float
+    passes: list[Pass] = field(default_factory=list)
+    rows: int = 0
+    tokens: int = 0
+    live_rows: int = 0
+    live_tokens: int = 0
+    active_groups: float = 0.0
+    sums: dict[str, Tensor] = field(default_factory=dict)
+
+    def add(self, name: str, value: Tensor) -> None:
+        self.sums[name] = value.detach().float() + self.sums.get(name, 0.0)
+
+
+@dataclass
+class Planner:
+    options: GRPOConfig
+    live: Live
+    ranks: Ranks
+    path: FastPath
+    scorer: Scorer
+    trl: PolicyLoss
+
+    def plan(self, micro_batches: list[tuple[Rollout, Batch]], alpha: float) -> Plan:
+        runs = [(rollout, [batch for _, batch in run]) for rollout, run in groupby(micro_batches, lambda pair: pair[0])]
+        plan = Plan([self._step_rows(rollout, run) for rollout, run in runs], alpha)
+        for source in plan.sources:
+            groups = source.rollout.groups
+            plan.rows += len(source.places)
+            plan.tokens += int(source.pick(groups.lengths).sum())
+            plan.live_rows += int(source.pick(groups.live).sum())
+            plan.live_tokens += int(source.pick(groups.lengths * groups.live).sum())
+            plan.active_groups += int(source.pick(self.options.method.active_groups(groups)).sum()) / groups.live.size(
+                1
+            )
+            if any(source.rollout.rows[place].invalid_tokens for place in source.places.tolist()):
+                plan.alpha = 0.0
+        for source, (_, run) in zip(plan.sources, runs, strict=True):
+            if not source.is_scored:  # The scores that the batches carry belong to earlier weights.
+                run = [{key: value for key, value in batch.items() if key not in (LOGPS, ENTROPIES)} for batch in run]
+            passes = self._passes(plan, source, run)
+            if self._must_score_first(source, passes):
+                self._score_first(source, passes)
+            plan.passes += passes
+        return plan
+
+    def needs_gradient(self, plan: Plan, source: StepRows, batch: Batch) -> Tensor:
+        """(rows,) on the CPU: false only where the loss is certain to have no gradient."""
+        groups, places, method = source.rollout.groups, batch[ROW].cpu(), self.options.method
+        has_tokens, live = batches.loss_mask(batch).any(dim=1).cpu(), groups.live.flatten()[places]
+        if self.trl.has_entropy_bonus:
+            return has_tokens
+        if not method.uses_advantages:
+            return live & method.active_groups(groups)[places // source.rollout.group_size]
+        if self.live.beta != 0:
+            return has_tokens
+        has_advantage = (batch["advantages"].reshape(len(places), -1) != 0).any(dim=1).cpu()
+        return has_tokens & (has_advantage | (live & bool(plan.alpha or method.shifts_advantages)))
+
+    def _step_rows(self, rollout: Rollout, run: list[Batch]) -> StepRows:
+        places = self.ranks.concatenate(torch.cat([batch[ROW] for batch in run])).cpu()
+        if rollout.sampled is not None and rollout.step == self.live.step:
+            return StepRows(rollout, places, rollout.sampled, is_scored=True)
+        return StepRows(
+            rollout, places, RowScores(*torch.zeros(2, *rollout.advantages.shape).double()), is_scored=False
+        )
+
+    def _passes(self, plan: Plan, source: StepRows, run: list[Batch]) -> list[Pass]:
+        # TRL moves an adaptive entropy coefficient in every loss of the step's last pass.
+        if not self.path.shares_work or len(run) == 1 or self.live.args.use_adaptive_entropy:
+            return [Pass(source, batch, 1) for batch in run]
+        whole, size = batches.concatenate(run), len(run[0][ROW])
+        if not self.trl.reads_micro_batch_statistics:  # Otherwise each row must stay in its micro-batch.
+            whole = batches.select(whole, whole[ROW].argsort(stable=True))
+        ends = self._pass_ends(plan, source, whole, size)
+        return [
+            Pass(source, batches.select(whole, torch.arange(start * size, end * size)), end - start)
+            for start, end in zip([0, *ends], ends, strict=False)
+        ]
+
+    def _pass_ends(self, plan: Plan, source: StepRows, whole: Batch, size: int) -> list[int]:
+        """Join micro-batches while, on every rank, their packed tokens are no more than one padded micro-batch's."""
+        count = len(whole[ROW]) // size
+        if self.options.policy_type != "causal":
+            return list(range(1, count + 1))
+        pairs = batches.token_pairs(whole)
+        budget = size * (max(len(prompt) for prompt, _ in pairs) + max(len(completion) for _, completion in pairs))
+        costly = self.needs_gradient(plan, source, whole).tolist() if source.is_scored else [True] * len(pairs)
+
+        def reach(start: int) -> int:
+            for end in range(start + 1, count):
+                rows = range(start * size, (end + 1) * size)
+                if packed_length(pairs[row] for row in rows if costly[row]) > budget:
+                    return end
+            return count
+
+        ends = [0]
+        while ends[-1] < count:
+            ends.append(min(self.ranks.gather([reach(ends[-1])])))
+        return ends[1:]
+
+    def _must_score_first(self, source: StepRows, passes: list[Pass]) -> bool:
+        """Whether the weights need scores that neither sampling nor the training passes themselves give in time."""
+        method, rollout = self.options.method, source.rollout
+        needs_sampled = rollout.sampled is None and (self.options.seed_grpo_enabled or method.shifts_advantages)
+        if source.is_scored or (method.uses_advantages and not needs_sampled):
+            return False
+        if method.shifts_advantages and self.options.scale_rewards == "batch":
+            return True
+        counts = torch.cat([(each.batch[ROW].unique() // rollout.group_size).bincount() for each in passes])
+        return self.ranks.any((counts % rollout.group_size).any())
+
+    def _score_first(self, source: StepRows, passes: list[Pass]) -> None:
+        sums = []
+        for each in passes:
+            scores = self.scorer.score_without_grad(self.live.model, each.batch, source.rollout)
+            each.batch = each.batch | {LOGPS: scores.logps, ENTROPIES: scores.entropies}
+            sums.append(row_scores(scores, each.batch))
+        places = torch.cat([each.batch[ROW] for each in passes])
+        source.scores, source.is_scored = self.scorer.gather(source.rollout, places, torch.cat(sums)), True

@@ -1,0 +1,171 @@
+"""Our side of sampling: each row's random stream, where a completion ends, and the guard on its token ids."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from statistics import fmean
+
+import numpy as np
+import torch
+from transformers import GenerationConfig
+
+from maxent_grpo.errors import RunError
+from maxent_grpo.policies.base import Prompt, Request, Sample
+from maxent_grpo.policies.box_stop import BoxStop
+from maxent_grpo.policies.logits import SafeLogits
+from maxent_grpo.ranks import Ranks
+from maxent_grpo.training.batches import ENTROPIES, LOGPS, ROW, Batch, loss_mask, per_token
+from maxent_grpo.training.path import Vocabulary
+from maxent_grpo.training.ports import DataRow, Live
+from maxent_grpo.training.rollout import Rollout
+
+FATAL_IDS_VARIABLE = "MAXENT_FATAL_INVALID_ROLLOUT_TOKEN_IDS"
+
+
+class _Replaced(int):
+    """The padding id, standing where an id was sampled that the model cannot embed."""
+
+
+@dataclass
+class LocalRows:
+    """This rank's rows of the generation batch that is being sampled.
+
+    Attributes:
+        places: those of `inputs` among the rows of all ranks.
+        seed: with a row's place and the number of the call, this seeds that row's random stream.
+        asked: which rows the next call samples for, if that is known.
+        samples: what one of our policies last sampled.
+        finished: for each row, whether it ended properly without an end-of-sequence token.
+        whole: for each row, whether it ended properly in any way.
+    """
+
+    inputs: list[DataRow]
+    places: range
+    seed: tuple[int, ...]
+    asked: Sequence[int] | None
+    calls: int = 0
+    safe_logits: SafeLogits = field(default_factory=SafeLogits)
+    samples: list[Sample] | None = None
+    completion_ids: list[list[int]] = field(default_factory=list)
+    finished: list[bool] = field(default_factory=list)
+    whole: list[bool] = field(default_factory=list)
+    invalid: list[int] = field(default_factory=list)
+
+
+@dataclass
+class Sampler:
+    """Attributes:
+    rows: set while a batch is being sampled.
+    run_number: how often training has started afresh, so that a second `train()` draws anew.
+    """
+
+    live: Live
+    ranks: Ranks
+    vocabulary: Vocabulary
+    pad_token_id: int
+    box_stop: BoxStop | None
+    rows: LocalRows | None = None
+    run_number: int = 0
+    _batches_drawn: tuple[int, int] = (0, 0)  # The step, and the generation batches drawn in it.
+
+    def start_run(self) -> None:
+        self.run_number, self._batches_drawn = self.run_number + 1, (0, 0)
+
+    def next_seed(self) -> tuple[int, ...]:
+        """Depends on the step, not on what was drawn before, so a resumed run needs no state for it."""
+        if not self.live.training:
+            return self.live.args.seed, 0, 0, 0
+        step, (last_step, count) = self.live.step, self._batches_drawn
+        self._batches_drawn = step, count + 1 if last_step == step else 1
+        return self.live.args.seed, max(self.run_number, 1), *self._batches_drawn
+
+    @contextmanager
+    def sampling(self, inputs: list[DataRow]) -> Iterator[LocalRows]:
+        first, outer = self.ranks.index * len(inputs), self.rows
+        self.rows = LocalRows(inputs, range(first, first + len(inputs)), self.next_seed(), range(len(inputs)))
+        try:
+            yield self.rows
+        finally:
+            self.rows = outer
+
+    def request(self, rows: LocalRows, prompt_ids: list[list[int]], config: GenerationConfig) -> Request:
+        """What one of our policies is asked for in one turn."""
+        size, asked = self.live.group_size, rows.asked
+        rows.asked, rows.calls, offset = None, rows.calls + 1, self.live.first_prompt * size
+        data: list[DataRow | None] = [None] * len(prompt_ids)
+        if asked is not None and len(asked) == len(prompt_ids):
+            keys = [(offset + rows.places[row], 0) for row in asked]
+            of_group = {rows.places[row] // size: rows.inputs[row] for row in asked}
+            data = [of_group[rows.places[row] // size] for row in asked]
+        else:  # TRL's tool loop does not say which rows go on.
+            keys = [(offset + rows.places[0], 1 + row) for row in range(len(prompt_ids))]
+        return Request(
+            prompts=[Prompt(tuple(ids), row) for ids, row in zip(prompt_ids, data, strict=True)],
+            streams=[np.random.default_rng([*rows.seed, rows.calls, *key]) for key in keys],
+            config=config,
+            safe_logits=rows.safe_logits,
+            box_stop=self.box_stop,
+        )
+
+    def cleaned(self, ids: Sequence[int]) -> list[int]:
+        """Whoever sampled it, a completion ends at the box and holds only ids that the model can embed."""
+        kept = [token if 0 <= token < self.vocabulary.output_size else _Replaced(self.pad_token_id) for token in ids]
+        return kept[: self.box_stop.length(kept)] if self.box_stop else kept
+
+    def inspect(
+        self, rows: LocalRows, completion_ids: list[list[int]], tool_mask: list[list[int]] | None, end_ids: list[int]
+    ) -> list[list[int]] | None:
+        """Note how each completion ended. Return the tool mask less the invalid ids, or None if no rank needs one."""
+        rows.completion_ids = completion_ids
+        written = tool_mask or [[1] * len(ids) for ids in completion_ids]
+        size = self.vocabulary.size
+        valid = [
+            [int(bool(by_model) and not isinstance(token, _Replaced) and token < size) for token, by_model in row]
+            for row in map(zip, completion_ids, written)
+        ]
+        rows.invalid = [sum(before) - sum(after) for before, after in zip(written, valid, strict=True)]
+        if self.box_stop:
+            rows.finished = [self.box_stop.ends(_last_turn(*row)) for row in zip(completion_ids, written, strict=True)]
+        ends = zip(completion_ids, rows.finished or [False] * len(completion_ids), strict=True)
+        rows.whole = [done or (ids[-1] in end_ids and not isinstance(ids[-1], _Replaced)) for ids, done in ends]
+        return valid if tool_mask is not None or self.ranks.any(any(rows.invalid)) else None
+
+    def mask_truncated(self, rows: LocalRows, batch: Batch) -> None:
+        """TRL takes every completion without an end-of-sequence token for truncated, so its masking is done here."""
+        if rows.finished:
+            lengths = [int(n) + bad for n, bad in zip(loss_mask(batch).sum(dim=1), rows.invalid, strict=True)]
+            everyone = self.ranks.gather(zip(rows.whole, lengths, strict=True))
+            ended = [length for whole, length in everyone if whole]
+            statistics = {"mean": fmean(ended or [0]), "min": min(ended, default=0), "max": max(ended, default=0)}
+            figures = {f"completions/{name}_terminated_length": value for name, value in statistics.items()}
+            self.live.log(figures | {"completions/clipped_ratio": 1 - len(ended) / len(everyone)}, replace=True)
+        if self.box_stop:
+            self.live.log({"completions/boxed_stop_ratio": fmean(self.ranks.gather(rows.finished))})
+        if self.live.args.mask_truncated_completions:
+            for key in batch.keys() & {"completion_mask", "tool_mask"}:
+                batch[key] = batch[key] * torch.tensor(rows.whole, device=batch[key].device)[:, None]
+            batch["num_items_in_batch"] = self.ranks.sum(loss_mask(batch).sum())
+
+    def finish(self, rows: LocalRows, batch: Batch, rollout: Rollout) -> None:
+        """Count the faults, and give the batch its rows' places and any scores that sampling has yielded."""
+        invalid = self.ranks.gather(rows.invalid)
+        for row, count in zip(rollout.rows, invalid, strict=True):
+            row.invalid_tokens = count
+        if any(invalid) and os.environ.get(FATAL_IDS_VARIABLE) == "1":
+            raise RunError(
+                f"{sum(invalid)} sampled token ids are invalid: outside [0, {self.vocabulary.size}), and "
+                f"{FATAL_IDS_VARIABLE} is 1. maxent_mask_invalid_vocab: true keeps the model from sampling them."
+            )
+        replaced = sum(self.ranks.gather([rows.safe_logits.count]))
+        self.live.log({"rollout/invalid_token_id_count": sum(invalid), "rollout/non_finite_logit_count": replaced})
+        batch[ROW] = torch.tensor(rows.places, device=batch["completion_ids"].device)
+        samples = rows.samples or []
+        if not self.ranks.any(replaced or [sample.ids for sample in samples] != rows.completion_ids):
+            batch[LOGPS] = per_token([sample.logps for sample in samples], batch)
+            batch[ENTROPIES] = per_token([sample.entropies for sample in samples], batch)
+
+
+def _last_turn(ids: list[int], written: list[int]) -> list[int]:
+    start = max((place + 1 for place, by_model in enumerate(written) if not by_model), default=0)
+    return ids[start:]

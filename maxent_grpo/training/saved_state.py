@@ -1,0 +1,130 @@
+"""What this package adds to a checkpoint, so that a resumed run has the result of an unbroken one."""
+
+import math
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from accelerate.utils import send_to_device
+from safetensors.torch import load_file, save_file
+
+from maxent_grpo.config import GRPOConfig
+from maxent_grpo.core.controllers import ControllerState
+from maxent_grpo.ranks import Ranks
+from maxent_grpo.runs import checkpoints as files
+from maxent_grpo.training.batches import Batch, cycle_length
+from maxent_grpo.training.controls import Controls
+from maxent_grpo.training.ports import Live
+from maxent_grpo.training.recorder import Recorder
+from maxent_grpo.training.reference_keeper import ReferenceKeeper
+from maxent_grpo.training.rollout import STALE
+from maxent_grpo.training.sampling import Sampler
+from maxent_grpo.training.saved_rollout import load_rollout, save_rollout
+
+# Options with one of these words in their name have no bearing on the weights.
+_BOOKKEEPING = {"output", "run", "resume", "save", "log", "logging", "report", "eval", "hub", "tqdm", "do", "wandb"}
+
+
+class Cycle(NamedTuple):
+    """How many micro-batches TRL has run, and those of the generation batch that it is working through."""
+
+    micro_step: int
+    micro_batches: list[Batch] | None
+
+
+@dataclass
+class SavedState:
+    options: GRPOConfig
+    live: Live
+    ranks: Ranks
+    sampler: Sampler
+    recorder: Recorder
+    controls: Controls
+    reference: ReferenceKeeper
+
+    @property
+    def _layout(self) -> list[int | None]:
+        """A stored generation batch fits only a run in which all of these are the same."""
+        args = self.live.args
+        sizes = [args.per_device_train_batch_size, args.gradient_accumulation_steps, args.steps_per_generation]
+        return [*sizes, args.num_iterations, args.num_generations, args.world_size]
+
+    def start_run(self) -> None:
+        self.sampler.start_run()
+        if rollout := self.recorder.latest.get(True):  # TRL goes on with a half-used batch, and counts steps from 0.
+            rollout.step = STALE
+
+    def save(self, folder: Path, cycle: Cycle) -> dict[str, Any]:
+        """Every rank calls this. It writes the tensors, and returns what belongs in the state file."""
+        args, reference, fingerprint = self.live.args, self.reference.current, None
+        if reference and not args.save_only_model:
+            # A reference that moves or is small is stored. A frozen second model is built again, so only identify it.
+            if reference.model is not None and not (self.options.maxent_reference_ema_enabled or args.sync_ref_model):
+                fingerprint = reference.fingerprint(self.live.model)
+            elif tensors := reference.state(self.live.model, keep=args.should_save):
+                save_file(tensors, folder / files.REFERENCE_FILE)
+        if cycle.micro_step % cycle_length(args) and not args.save_only_model:
+            by_rank = self.ranks.gather([send_to_device(cycle.micro_batches, torch.device("cpu"))])
+            try:
+                if args.should_save:
+                    save_rollout(folder, self.recorder.latest[True], by_rank)
+            except TypeError as error:
+                self.ranks.warn(f"The half-used generation batch is not in this checkpoint, because {error}.")
+        return {
+            "controllers": asdict(self.controls.state) | {"beta": self.live.beta},
+            "run_number": self.sampler.run_number,
+            "micro_step": cycle.micro_step,
+            "layout": self._layout,
+            "options": self.live.recipe,
+            "reference_fingerprint": fingerprint,
+        }
+
+    def load(self, folder: Path) -> Cycle | None:
+        """Returns where TRL is to go on, or None if it must work that out itself."""
+        if (state := files.read_state(folder)) is None:
+            self.ranks.warn(
+                f"{folder} is a plain TRL checkpoint: the controllers and the reference of maxent-grpo start fresh."
+            )
+            return None
+        self._name_changes(state["options"])
+        self.controls.state, self.sampler.run_number = ControllerState(**state["controllers"]), state["run_number"]
+        if self.options.steers_beta:
+            self.live.beta = self.controls.state.beta
+        if not self.options.steers_tau:
+            self.controls.state.tau = self.options.maxent_tau
+        self._load_reference(folder, state["reference_fingerprint"])
+        return None if self.live.args.ignore_data_skip else self._load_cycle(folder, state)
+
+    def _name_changes(self, before: dict[str, Any]) -> None:
+        changes = [
+            f"{name}: {before[name]} -> {value}"
+            for name, value in self.live.recipe.items()
+            if name in before and before[name] != value
+            if name == "log_delta_clip" or _BOOKKEEPING.isdisjoint(name.split("_"))
+        ]
+        if changes:
+            self.ranks.warn(f"Resuming with changed options: {'; '.join(changes)}.")
+
+    def _load_reference(self, folder: Path, fingerprint: float | None) -> None:
+        if (reference := self.reference.current) is None:
+            return
+        if (folder / files.REFERENCE_FILE).exists():
+            averaged = self.options.maxent_reference_ema_enabled
+            reference.load_state(self.live.model, load_file(folder / files.REFERENCE_FILE), averaged=averaged)
+        elif fingerprint and not math.isclose(fingerprint, reference.fingerprint(self.live.model), rel_tol=1e-6):
+            self.ranks.warn(
+                "The frozen reference differs from the one that this run started with. To continue exactly, hand "
+                "the trainer the run's initial model, not a checkpoint, or name it in reference_model_name_or_path."
+            )
+
+    def _load_cycle(self, folder: Path, state: dict[str, Any]) -> Cycle:
+        args, same_layout = self.live.args, state["layout"] == self._layout
+        micro_step = state["micro_step"] if same_layout else self.live.step * args.gradient_accumulation_steps
+        if micro_step % cycle_length(args) == 0:
+            return Cycle(micro_step, [])  # None would make TRL work the count out again, wrongly after a short step.
+        if same_layout and (saved := load_rollout(folder, self.ranks.index, args.device)):
+            self.recorder.latest[True] = saved[0]
+            return Cycle(micro_step, saved[1])
+        self.ranks.warn("The half-used generation batch cannot be restored, so its prompts are sampled again.")
+        return Cycle(micro_step, None)

@@ -1,0 +1,78 @@
+"""Per-token scores of a batch, by one of our policies or by TRL."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from maxent_grpo.config import GRPOConfig
+from maxent_grpo.policies.base import Prompt, Scores
+from maxent_grpo.ranks import Ranks
+from maxent_grpo.training.batches import ROW, Batch, loss_mask, select, split, token_pairs
+from maxent_grpo.training.path import FastPath
+from maxent_grpo.training.ports import Live, Scoring
+from maxent_grpo.training.rollout import Rollout, RowScores
+
+
+@dataclass
+class Scorer:
+    options: GRPOConfig
+    live: Live
+    ranks: Ranks
+    path: FastPath
+    trl: Scoring
+
+    def score(self, model: nn.Module, batch: Batch, rollout: Rollout, *, reference: bool = False) -> Scores:
+        """Score every row in one pass, with gradients if they are on."""
+        # A subclass may hide tokens in the middle of a row from attention, which only TRL's path can do.
+        has_gaps = self.options.policy_type == "causal" and (batch["completion_mask"].int().diff(dim=1) > 0).any()
+        if self.path.policy is None or has_gaps:
+            return self.trl.score(model, batch, reference=reference)
+        pairs, groups = token_pairs(batch), (batch[ROW] // rollout.group_size).tolist()
+        prompts = [
+            Prompt(prompt, rollout.data[group] if rollout.data else None)
+            for (prompt, _), group in zip(pairs, groups, strict=True)
+        ]
+        completions = [completion for _, completion in pairs]
+        # Even a batch of masked rows must make a pass: other ranks may be waiting in theirs.
+        completions[0] = completions[0] or (0,)
+        with self.trl.autocast():
+            logps, entropies, _ = self.path.policy.score(model, prompts, completions, batch["completion_ids"].size(1))
+        kept = batch["completion_mask"].bool()
+        return Scores(logps.to(kept.device).where(kept, 0), entropies.to(kept.device).where(kept, 0))
+
+    def score_without_grad(
+        self, model: nn.Module, batch: Batch, rollout: Rollout, *, reference: bool = False
+    ) -> Scores:
+        """Score a batch of any size, a micro-batch at a time."""
+        args = self.live.args
+        size = args.per_device_train_batch_size if self.live.training else args.per_device_eval_batch_size
+        with torch.no_grad(), self.trl.without_checkpointing():
+            parts = [self.score(model, part, rollout, reference=reference) for part in split(batch, size)]
+        return Scores(torch.cat([part.logps for part in parts]), torch.cat([part.entropies for part in parts]))
+
+    def score_some(self, model: nn.Module, batch: Batch, rollout: Rollout, rows: Tensor) -> Scores:
+        """Score the chosen rows. With none, make the least pass that keeps this rank in step with the others."""
+        if len(rows):
+            return self.score(model, select(batch, rows), rollout)
+        stub = select(batch, torch.zeros(1, dtype=torch.long))
+        stub |= {key: stub[key][:, -1:] for key in ("prompt_ids", "prompt_mask")}
+        stub["completion_mask"] = torch.zeros_like(stub["completion_mask"])
+        logps, entropies, _ = self.score(model, stub, rollout)
+        return Scores(logps[:0], entropies[:0])
+
+    def gather(self, rollout: Rollout, places: Tensor, values: Tensor) -> RowScores:
+        """Every rank's `row_scores`, in their places in the rollout. Rows that no rank gave get 0."""
+        table = torch.zeros(len(rollout.rows), 2, dtype=torch.float64)
+        for rank_places, rank_values in self.ranks.gather([(places.cpu(), values)]):
+            table[rank_places] = rank_values
+        return RowScores(*table.T.reshape(2, -1, rollout.group_size))
+
+
+def row_scores(scores: Scores, batch: Batch) -> Tensor:
+    """(rows, 2) in float64 on the CPU: the summed log-probability and the mean entropy."""
+    mask = loss_mask(batch).bool()
+    tables = (scores.logps, scores.entropies)
+    sums = torch.stack([values.detach().where(mask, 0).cpu().double().sum(dim=1) for values in tables], dim=1)
+    sums[:, 1] /= mask.sum(dim=1).clamp(min=1).cpu()
+    return sums

@@ -1,0 +1,136 @@
+"""Check and adapt the constructor's arguments before TRL loads any weights, and the model once it has."""
+
+import copy
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import trl
+from peft import get_peft_model
+from transformers import AutoTokenizer, GenerationConfig, set_seed
+from trl.trainer.utils import create_model_from_path, get_config_model_id
+
+from maxent_grpo.config import GRPOConfig
+from maxent_grpo.config.validation import check_combinations
+from maxent_grpo.core.estimators import Estimator
+from maxent_grpo.errors import UserError
+from maxent_grpo.policies.base import dropout_rates
+from maxent_grpo.policies.embeddings import EmbeddingFedModel
+from maxent_grpo.policies.wrappers import base_model, has_adapter
+from maxent_grpo.training import shards
+from maxent_grpo.training.environments import environment_reward, load_environment
+from maxent_grpo.training.path import Vocabulary
+from maxent_grpo.training.weights import load_estimator
+from maxent_grpo.trl_adapter.hub import check_hub_access
+from maxent_grpo.trl_adapter.live import TrlTrainer
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the constructor was asked for, with the user's code loaded."""
+
+    options: GRPOConfig
+    environment: Callable[..., Any] | None
+    estimator: Estimator | None
+    model_is_name: bool
+
+
+def prepare(given: dict[str, Any]) -> Request:
+    """`given` are the constructor's arguments by name. They are changed in place, to what TRL is to get."""
+    arguments = given["args"] = given.get("args") or _default_config(given["model"])
+    options = _options(arguments)
+    _refuse_unworkable(options, given)
+    environment = load_environment(options.environment) if options.environment else None
+    request = Request(options, environment, load_estimator(options), isinstance(given["model"], str))
+    if arguments.push_to_hub:
+        check_hub_access(arguments)
+    if environment and not given.get("reward_funcs"):
+        given["reward_funcs"] = [environment_reward]
+    if options.policy_type != "causal":
+        _adapt_model(options, given)
+    return request
+
+
+def checked_vocabulary(trainer: TrlTrainer, options: GRPOConfig) -> Vocabulary:
+    """Measure the loaded model, and refuse the options that cannot be honoured for it."""
+    head = base_model(trainer.model).get_output_embeddings()
+    columns = shards.shape(head.weight)[0] if head is not None else trainer.model.config.vocab_size
+    vocabulary = Vocabulary(min(len(trainer._tokenizer), columns), columns, options.masks_invalid_vocab)
+    if vocabulary.masked_size and (trainer.use_vllm or trainer.use_transformers_continuous_batching):
+        raise UserError(
+            f"maxent_mask_invalid_vocab cannot be applied by {'vLLM' if trainer.use_vllm else 'continuous batching'}, "
+            f"and this model has {columns - vocabulary.size} columns that its tokenizer lacks. Set "
+            "maxent_mask_invalid_vocab: false. Invalid ids are then left out of the loss, and counted."
+        )
+    moves_rows = options.regroups_steps and trainer.accelerator.num_processes > 1
+    if trainer._is_vlm and (options.dynamic_sampling_rounds or moves_rows):
+        raise UserError(
+            "Rows with images cannot move between batches or ranks. Remove dynamic_sampling_rounds, and under "
+            "listwise keep steps_per_generation at gradient_accumulation_steps."
+        )
+    return vocabulary
+
+
+def _default_config(model: Any) -> GRPOConfig:
+    name = model if isinstance(model, str) else get_config_model_id(model.config)
+    return GRPOConfig(f"{name.split('/')[-1]}-GRPO")
+
+
+def _options(arguments: trl.GRPOConfig) -> GRPOConfig:
+    options = arguments if isinstance(arguments, GRPOConfig) else GRPOConfig._from_trl(arguments, "grpo")
+    options._resolve()  # Again, since options are often set after construction.
+    check_combinations(options)
+    return options
+
+
+def _refuse_unworkable(options: GRPOConfig, given: dict[str, Any]) -> None:
+    """What the options alone could not show, still before any weights load."""
+    adapted = given.get("peft_config") is not None or has_adapter(given["model"])
+    if options.environment is not None or options.policy_type != "causal":
+        # Scripted completions still make sense for another kind of model, but not beside an environment.
+        others = ["tools", "environment_factory", *(["rollout_func"] if options.environment is not None else [])]
+        for name in filter(given.get, others):
+            raise UserError(f"{name} cannot be combined with `environment` or a policy_type other than causal.")
+    shares_weights = adapted or options.policy_type == "embeddings"
+    if options.sync_ref_model and not options.method.is_native and shares_weights:
+        raise UserError("sync_ref_model needs a second whole model. Use maxent_reference_ema_enabled instead.")
+    if adapted and options.maxent_reference_ema_enabled and options.reference_model_name_or_path:
+        raise UserError(
+            "Under PEFT the EMA averages the adapter, which reference_model_name_or_path lacks. Remove one of the two."
+        )
+    if options.dynamic_sampling_rounds and not hasattr(given.get("train_dataset"), "__len__"):
+        raise UserError("dynamic_sampling_rounds draws from the training set, so that must not be a stream.")
+
+
+def _adapt_model(options: GRPOConfig, given: dict[str, Any]) -> None:
+    """Give a model that is not a causal language model, and its tokenizer, what TRL's constructor expects."""
+    set_seed(options.seed)
+    model = given["model"]
+    if options.policy_type == "embeddings":
+        model = EmbeddingFedModel(model)
+        if peft_config := given.pop("peft_config", None):
+            model.policy.llm = get_peft_model(model.policy.llm, peft_config)
+        given["processing_class"] = given.get("processing_class") or model.policy.tokenizer
+    else:
+        trusted = {"trust_remote_code": options.trust_remote_code}
+        if isinstance(model, str):
+            model = create_model_from_path(
+                model, **{**trusted, "device_map": None, **(given["args"].model_init_kwargs or {})}
+            )
+        model.generation_config = GenerationConfig()
+        name = get_config_model_id(model.config)
+        tokenizer = given.get("processing_class") or AutoTokenizer.from_pretrained(name, **trusted)
+        tokenizer.eos_token = tokenizer.eos_token or tokenizer.sep_token or tokenizer.pad_token
+        given["processing_class"] = tokenizer
+        if given.get("peft_config"):  # PEFT's causal wrapper would look for `generate`.
+            given["peft_config"] = copy.copy(given["peft_config"])
+            given["peft_config"].task_type = None
+            given["peft_config"].lora_dropout = 0.0
+    if sites := list(dropout_rates(model)):
+        logger.info("Dropout is switched off, so that tokens are scored with the probabilities they were drawn with.")
+    for module, rate in sites:
+        setattr(module, rate, 0.0)
+    given["model"] = model

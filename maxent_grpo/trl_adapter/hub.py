@@ -1,0 +1,103 @@
+"""The trainer's side of publishing: an allow-list of files, and a loud failure."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import trl
+from huggingface_hub import CommitInfo
+from transformers.trainer_utils import HubStrategy
+from trl.trainer.utils import get_config_model_id
+
+from maxent_grpo.config import GRPOConfig
+from maxent_grpo.hub.card import write_card
+from maxent_grpo.hub.checkpoints import CheckpointUploader
+from maxent_grpo.hub.repository import Repository
+from maxent_grpo.policies.wrappers import has_adapter
+from maxent_grpo.ranks import Ranks
+from maxent_grpo.trl_adapter.live import TrlTrainer
+
+
+def check_hub_access(args: trl.GRPOConfig) -> None:
+    """Create the repository and its branch and prove write access, before any weights load.
+
+    Every rank must call this: the main one asks the Hub, and all raise `UserError` if it refuses.
+    """
+    with Ranks().together():
+        if args.process_index == 0:
+            _repository(args).open()
+
+
+def _repository(args: trl.GRPOConfig, token: str | None = None, private: bool | None = None) -> Repository:
+    return Repository(
+        repo_id=args.hub_model_id or Path(str(args.output_dir)).resolve().name,
+        revision=args.hub_revision,
+        private=args.hub_private_repo if private is None else private,
+        token=token or args.hub_token,
+    )
+
+
+@dataclass
+class Publisher:
+    trainer: TrlTrainer
+    options: GRPOConfig
+    _uploader: CheckpointUploader | None = None
+
+    @property
+    def _folder(self) -> Path:
+        return Path(str(self.trainer.args.output_dir))
+
+    def open(self, token: str | None, private: bool | None) -> None:
+        if self.trainer.is_world_process_zero():
+            self.trainer.hub_model_id = _repository(self.trainer.args, token, private).open().repo_id
+
+    def write_card(self, model_name: str | None, dataset_name: str | None, tags: str | list[str] | None) -> None:
+        trainer = self.trainer
+        if not trainer.is_world_process_zero():
+            return
+        model = trainer.accelerator.unwrap_model(trainer.model)
+        write_card(
+            self._folder,
+            method=self.options.method_name(),
+            options=vars(self.options),
+            model_name=model_name or _repository(trainer.args).repo_id.split("/")[-1],
+            base_model=get_config_model_id(model.config),
+            dataset_name=dataset_name,
+            tags=[*trainer._tag_names, *([tags] if isinstance(tags, str) else tags or [])],
+            adapter=has_adapter(model),
+        )
+
+    def push(
+        self, message: str, blocking: bool, token: str | None, revision: str | None, private: bool | None, card: Any
+    ) -> CommitInfo | Future[CommitInfo] | None:
+        trainer, args = self.trainer, self.trainer.args
+        trainer.callback_handler.on_push_begin(args, trainer.state, trainer.control)
+        trainer.save_model(_internal_call=True)  # on every rank, since sharded weights are gathered
+        if not trainer.is_world_process_zero():
+            return None
+        trainer.create_model_card(**card)
+        trainer._finish_current_push()
+
+        repository = replace(_repository(args, token, private), revision=revision or args.hub_revision)
+        if trainer.hub_model_id is None or repository.revision != args.hub_revision:
+            trainer.hub_model_id = repository.open().repo_id
+        repository = replace(repository, repo_id=trainer.hub_model_id)
+        if blocking:
+            return repository.publish(self._folder, message)
+        return ThreadPoolExecutor(max_workers=1).submit(repository.publish, self._folder, message)
+
+    def push_checkpoint(self, folder: str) -> None:
+        trainer, args = self.trainer, self.trainer.args
+        strategy = HubStrategy(args.hub_strategy)
+        if not trainer.is_world_process_zero() or strategy == HubStrategy.END:
+            return
+        trainer.callback_handler.on_push_begin(args, trainer.state, trainer.control)
+        if self._uploader is None:
+            repository = replace(_repository(args), repo_id=trainer.hub_model_id)
+            self._uploader = CheckpointUploader(repository, self._folder, strategy.value, args.hub_always_push)
+        self._uploader.submit(Path(folder), f"Training in progress, step {trainer.state.global_step}")
+
+    def wait(self) -> None:
+        if self._uploader is not None:
+            self._uploader.wait()

@@ -1,0 +1,134 @@
+"""The one place where the collaborators are built and joined."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from trl.trainer.utils import redact_secrets
+
+from maxent_grpo.config import GRPOConfig
+from maxent_grpo.errors import UserError
+from maxent_grpo.policies.box_stop import BoxStop
+from maxent_grpo.policies.multi_turn import Conversations
+from maxent_grpo.policies.wrappers import has_adapter
+from maxent_grpo.ranks import Ranks
+from maxent_grpo.training.controls import Controls
+from maxent_grpo.training.environments import Environments, environment_reward
+from maxent_grpo.training.evaluation import Evaluator
+from maxent_grpo.training.generation import Generation
+from maxent_grpo.training.journal import Journal
+from maxent_grpo.training.loss import Loss
+from maxent_grpo.training.pass_scores import PassScorer
+from maxent_grpo.training.path import FastPath
+from maxent_grpo.training.plan import Planner
+from maxent_grpo.training.recorder import Recorder
+from maxent_grpo.training.reference import Reference
+from maxent_grpo.training.reference_keeper import ReferenceKeeper
+from maxent_grpo.training.rewards import RewardGuard
+from maxent_grpo.training.sampling import Sampler
+from maxent_grpo.training.saved_state import SavedState
+from maxent_grpo.training.scoring import Scorer
+from maxent_grpo.training.signals import Signals
+from maxent_grpo.training.step import Step
+from maxent_grpo.training.step_end import StepEnd
+from maxent_grpo.training.weights import Weigher
+from maxent_grpo.trl_adapter.arguments import Request, checked_vocabulary
+from maxent_grpo.trl_adapter.evaluation import TrlEvaluation, start_async_loop
+from maxent_grpo.trl_adapter.fast_path import PathChooser
+from maxent_grpo.trl_adapter.live import TrlLive, TrlTrainer
+from maxent_grpo.trl_adapter.loop import TrlLoop
+from maxent_grpo.trl_adapter.loss import TrlLoss
+from maxent_grpo.trl_adapter.reference_model import build_reference
+from maxent_grpo.trl_adapter.resuming import TrlResuming
+from maxent_grpo.trl_adapter.sampling import TrlSampling
+from maxent_grpo.trl_adapter.saving import TrlSaving
+from maxent_grpo.trl_adapter.scoring import TrlScoring
+
+
+class Reporting:
+    """The parts that only watch. `stock` is the trainer as TRL defines it: `super()` as our subclass sees it."""
+
+    def __init__(
+        self, trainer: TrlTrainer, stock: TrlTrainer, options: GRPOConfig, recipe: Callable[[], dict[str, Any]]
+    ) -> None:
+        self.stock, self.live, self.ranks = stock, TrlLive(trainer, recipe), Ranks()
+        self.recorder = Recorder(options, self.live, self.ranks, redact_secrets)
+        self.journal = Journal(options, self.live, self.ranks)
+        evaluator = Evaluator(options, self.live, self.ranks, self.recorder, self.journal)
+        self.evaluation = TrlEvaluation(trainer, stock, self.live, evaluator)
+
+
+class Training:
+    """The parts that train. Only those named `Trl…`, and the chooser of the path, are given the trainer."""
+
+    def __init__(self, trainer: TrlTrainer, reporting: Reporting, request: Request) -> None:
+        options, stock, live, ranks = request.options, reporting.stock, reporting.live, reporting.ranks
+        recorder, journal, tokenizer = reporting.recorder, reporting.journal, trainer._tokenizer
+        self.trainer, self.path, vocabulary = trainer, FastPath(), checked_vocabulary(trainer, options)
+        path, trl_loss = self.path, TrlLoss(trainer, stock)
+
+        box_stop = BoxStop(tokenizer) if options.truncate_completions_at_first_boxed_answer else None
+        sampler = Sampler(live, ranks, vocabulary, tokenizer.pad_token_id, box_stop)
+        self.sampling = TrlSampling(trainer, stock, path, sampler)
+        self.environments = None
+        if request.environment:
+            conversations = _conversations(trainer, request.environment, options)
+            self.environments = Environments(
+                options, live, ranks, path, sampler, conversations, self.sampling.sample_turn
+            )
+            _attach(trainer, self.environments)
+        self.rewards = RewardGuard(options, live, ranks)
+
+        reference = build_reference(trainer, options, by_name=request.model_is_name)
+        keeps_idle = reference is None and not options.method.is_native and has_adapter(trainer.model)
+        self.reference = ReferenceKeeper(
+            options, live, reference, Reference(trainer.model, None) if keeps_idle else None
+        )
+        self.scorer = scorer = Scorer(options, live, ranks, path, TrlScoring(trainer, vocabulary))
+        controls = Controls(options, live, ranks)
+        weigher = Weigher(options, controls, request.estimator)
+        planner = Planner(options, live, ranks, path, scorer, trl_loss)
+        self.generation = Generation(
+            options, live, ranks, self.sampling, sampler, self.environments, recorder, scorer, weigher, self.reference
+        )
+        step = Step(
+            generation=self.generation,
+            planner=planner,
+            scorer=PassScorer(live, path, scorer, planner, trl_loss),
+            weigher=weigher,
+            loss=Loss(options, live, ranks, path, vocabulary, trl_loss),
+            controls=controls,
+            end=StepEnd(options, live, ranks, vocabulary, scorer, weigher, controls, self.reference, journal),
+        )
+        self.loop = TrlLoop(options, trainer, stock, path, step)
+
+        state = SavedState(options, live, ranks, sampler, recorder, controls, self.reference)
+        self.saving = TrlSaving(trainer, stock, state)
+        self.resuming = TrlResuming(trainer, stock, ranks, state, Signals(ranks), journal)
+        self.chooser = PathChooser(trainer, options, ranks, vocabulary, path)
+        if not (trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled):  # Their models run only once wrapped.
+            self.follow_changes()
+
+    def follow_changes(self) -> None:
+        """Users assign `ref_model` or `beta`, patch methods and add hooks after construction, as TRL lets them."""
+        self.reference.follow(self.trainer.ref_model)
+        self.chooser.choose_if_changed()
+
+
+def _conversations(trainer: TrlTrainer, factory: Callable[..., Any], options: GRPOConfig) -> Conversations:
+    if trainer._tokenizer.chat_template is None:
+        raise UserError("environment needs a chat template, and this tokenizer has none. Set chat_template.")
+    start_async_loop(trainer)
+    limits = options.max_turns, options.max_completion_length or 0
+    return Conversations(
+        factory, trainer._tokenizer, trainer.chat_template_kwargs, trainer.eos_token_ids, *limits, trainer.async_loop
+    )
+
+
+def _attach(trainer: TrlTrainer, environments: Environments) -> None:
+    trainer.rollout_func = lambda prompts, _: environments.roll_out(prompts)
+    if environment_reward not in trainer.reward_funcs:
+        trainer.reward_funcs = [*trainer.reward_funcs, environment_reward]
+        trainer.reward_func_names.append(environment_reward.__name__)
+        trainer.reward_processing_classes = [*trainer.reward_processing_classes, None]
+        trainer.reward_weights = torch.cat([trainer.reward_weights, torch.ones(1)])

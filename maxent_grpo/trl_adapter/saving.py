@@ -1,0 +1,100 @@
+"""Save models and checkpoints. A checkpoint is built in a hidden folder and appears only once it is complete."""
+
+import copy
+import shutil
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import trl
+from safetensors import SafetensorError
+from safetensors.torch import save_file
+
+from maxent_grpo.config.options import Options
+from maxent_grpo.errors import RunError
+from maxent_grpo.policies.embeddings import EmbeddingFedModel
+from maxent_grpo.policies.wrappers import base_model
+from maxent_grpo.redaction import without_secrets
+from maxent_grpo.runs import checkpoints as files
+from maxent_grpo.runs.model_files import TRAINABLE_FILE
+from maxent_grpo.swapping import swapped
+from maxent_grpo.training.saved_state import Cycle, SavedState
+from maxent_grpo.trl_adapter.live import TrlTrainer
+
+
+@dataclass
+class TrlSaving:
+    trainer: TrlTrainer
+    stock: TrlTrainer
+    state: SavedState
+
+    def write_card(self, output_dir: str | None) -> None:
+        folder = output_dir or str(self.trainer.args.output_dir)
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        with swapped(self.trainer.args, output_dir=folder):
+            self.trainer.create_model_card()
+
+    def save_weights(self, output_dir: str | None, state_dict: dict[str, Any] | None) -> None:
+        trainer = self.trainer
+        model, folder = base_model(trainer.model), Path(output_dir or str(trainer.args.output_dir))
+        if not isinstance(model, EmbeddingFedModel):
+            with swapped(trainer, args=_plain_arguments(trainer.args)):
+                self.stock._save(output_dir, state_dict)
+        elif trainer.args.should_save:
+            folder.mkdir(parents=True, exist_ok=True)
+            save_file(model.trainable_state(state_dict), folder / TRAINABLE_FILE)
+            trainer._tokenizer.save_pretrained(folder)
+
+    def save_checkpoint(self, model: Any, trial: Any) -> None:
+        trainer, args = self.trainer, self.trainer.args
+        run = Path(trainer._get_output_dir(trial=trial))
+        final = run / f"checkpoint-{trainer.state.global_step}"
+        staged = run / files.STAGING / final.name
+        try:
+            if args.should_save:
+                shutil.rmtree(staged.parent, ignore_errors=True)
+            trainer.accelerator.wait_for_everyone()
+            self._stage(model, trial, staged, final)
+            if args.should_save:
+                files.publish(staged, final)
+        except (OSError, SafetensorError, RuntimeError) as error:  # torch reports a full disk as a RuntimeError.
+            free = shutil.disk_usage(run).free / 1e9
+            shutil.rmtree(staged.parent, ignore_errors=True)
+            last = files.latest_checkpoint(run, warn=False)
+            remedy = f"{last} is intact: make room, then resume." if last else "There is no earlier checkpoint."
+            raise RunError(
+                f"Could not save {final}: {error}. The disk may be full ({free:.1f} GB of space was left). {remedy}"
+            ) from error
+        trainer.accelerator.wait_for_everyone()
+        if args.push_to_hub:
+            trainer._push_from_checkpoint(str(final))
+        if args.should_save:
+            files.rotate(run, args.save_total_limit, {final, Path(trainer.state.best_model_checkpoint or final)})
+
+    def _stage(self, model: Any, trial: Any, staged: Path, final: Path) -> None:
+        """transformers saves under `_get_output_dir`, and would then push and rotate what is not yet complete."""
+        trainer = self.trainer
+        with (
+            swapped(trainer, _get_output_dir=lambda trial: str(staged.parent)),
+            swapped(trainer.args, push_to_hub=False, save_total_limit=None),
+        ):
+            self.stock._save_checkpoint(model, trial)
+        if trainer.state.best_model_checkpoint == str(staged):
+            trainer.state.best_model_checkpoint = str(final)
+            if trainer.args.should_save:
+                trainer.state.save_to_json(str(staged / "trainer_state.json"))
+        state = self.state.save(staged, Cycle(trainer._step, trainer._buffered_inputs))
+        trainer.accelerator.wait_for_everyone()
+        if trainer.args.should_save:
+            files.write_state(staged, state)
+
+
+def _plain_arguments(args: Any) -> trl.GRPOConfig:
+    """What transformers pickles into `training_args.bin`: TRL's options alone, and no token."""
+    ours = {option.name for option in fields(Options)}
+    plain = copy.copy(args)
+    if isinstance(args, Options):
+        plain.__class__ = trl.GRPOConfig
+    plain.__dict__ = {name: value for name, value in vars(args).items() if name not in ours} | {"hub_token": None}
+    plain.model_init_kwargs = without_secrets(args.model_init_kwargs)
+    return plain

@@ -1,0 +1,93 @@
+"""Score a batch on TRL's own path."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+import trl.trainer.utils
+from torch import Tensor, nn
+from trl.models.utils import disable_gradient_checkpointing
+
+from maxent_grpo.policies.base import Scores
+from maxent_grpo.policies.wrappers import base_model, has_adapter, unwrapped
+from maxent_grpo.swapping import swapped
+from maxent_grpo.training.batches import Batch
+from maxent_grpo.training.path import Vocabulary
+from maxent_grpo.trl_adapter.live import TrlTrainer
+
+# The inputs of TRL's scoring method that come from the batch under the same name: images and vLLM's candidates.
+_PARAMETERS = list(inspect.signature(trl.GRPOTrainer._get_per_token_logps_and_entropies).parameters)
+_BATCH_INPUTS = _PARAMETERS[_PARAMETERS.index("pixel_values") :]
+
+
+@dataclass
+class TrlScoring:
+    trainer: TrlTrainer
+    vocabulary: Vocabulary
+
+    def score(self, model: nn.Module, batch: Batch, *, reference: bool) -> Scores:
+        with ExitStack() as stack:
+            if self.vocabulary.masked_size:
+                stack.enter_context(_first_columns_only(self.vocabulary.size))
+            if not self.trainer._is_vlm and not batch["prompt_mask"].all():
+                stack.enter_context(_positions_from_mask(unwrapped(model)))
+            logps, entropies, aux_loss = self.trainer._get_per_token_logps_and_entropies(
+                model,
+                torch.cat([batch["prompt_ids"], batch["completion_ids"]], dim=1),
+                torch.cat([batch["prompt_mask"], batch["completion_mask"]], dim=1),
+                batch["completion_ids"].size(1),
+                compute_entropy=not reference,
+                compute_aux_loss=self.trainer.aux_loss_enabled and not reference,
+                **{key: batch[key] for key in _BATCH_INPUTS if key in batch},
+            )
+        return Scores(logps, torch.zeros_like(logps) if reference else entropies, aux_loss)
+
+    def autocast(self) -> AbstractContextManager[None]:
+        return self.trainer.accelerator.autocast()
+
+    def without_checkpointing(self) -> AbstractContextManager[None]:
+        return disable_gradient_checkpointing(self.trainer.model, self.trainer.args.gradient_checkpointing_kwargs)
+
+
+@contextmanager
+def _positions_from_mask(model: Any) -> Iterator[None]:
+    """TRL numbers positions through the left padding when it scores, though not when it samples.
+
+    With absolute position embeddings, as in GPT-2, a row's score would depend on its neighbours' lengths.
+    """
+
+    def add_positions(module: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        return args, {
+            "position_ids": (kwargs["attention_mask"].cummax(dim=1).values.cumsum(dim=1) - 1).clamp(min=0),
+            **kwargs,
+        }
+
+    backbone = base_model(model).base_model
+    prompt_tuned = has_adapter(model) and model.active_peft_config.is_prompt_learning
+    with ExitStack() as stack:
+        if "position_ids" in inspect.signature(backbone.forward).parameters and not prompt_tuned:
+            stack.enter_context(backbone.register_forward_pre_hook(add_positions, with_kwargs=True))
+        yield
+
+
+@contextmanager
+def _first_columns_only(vocab_size: int) -> Iterator[None]:
+    """Make TRL's fused head use the first `vocab_size` rows of the output layer."""
+    kernel = trl.trainer.utils._ChunkedLogProbFunction
+
+    def head_rows(parameter: Any) -> Any:
+        rows = parameter[:vocab_size]
+        if hasattr(parameter, "ds_status"):  # Under ZeRO-3 the kernel asks whether its weights are gathered.
+            rows.ds_status = parameter.ds_status
+        return rows
+
+    def apply(hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, *rest: Any) -> Any:
+        bias = None if bias is None else head_rows(bias)
+        return kernel.apply(hidden, head_rows(weight), bias, targets.clamp(max=vocab_size - 1), *rest)
+
+    with swapped(trl.trainer.utils, _ChunkedLogProbFunction=SimpleNamespace(apply=apply)):
+        yield
