@@ -6,8 +6,10 @@ from functools import cache
 from typing import Any
 
 from maxent_grpo.errors import UserError
-from maxent_grpo.rewards.answers import REASONING_OPENS, boxed_answer, completion_text, final_answer, gold_answers
+from maxent_grpo.rewards.answers import boxed_answer, completion_text, final_answer, gold_answers
+from maxent_grpo.rewards.copying import copies_question
 from maxent_grpo.rewards.equivalence import same_answer
+from maxent_grpo.rewards.replies import reply_texts
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +28,8 @@ def accuracy_reward(
         completions: Texts or conversations.
         answer: One gold for each completion: bare, `#### 18`, a worked solution, a number, or a list of alternatives.
         solution: The same under TRL's name; it serves the rows that have no `answer`.
+        **kwargs: With `prompts`, an answer that only repeats the question is not paid. `answer_pattern` is a regular
+            expression whose first group is the answer, for marks other than the usual ones.
     """
     return _grade(final_answer, completions, _golds(len(completions), answer, solution), kwargs)
 
@@ -54,15 +58,20 @@ def _golds(count: int, *columns: Sequence[Any] | None) -> list[list[str]]:
 
 
 def _grade(
-    extract: Callable[[str], str | None], completions: Sequence[Any], golds: list[list[str]], kwargs: dict[str, Any]
+    extract: Callable[[str, str | None], str | None],
+    completions: Sequence[Any],
+    golds: list[list[str]],
+    kwargs: dict[str, Any],
 ) -> list[float | None]:
     rewards: list[float | None] = []
     cut_off = 0
     prompts = kwargs.get("prompts") or [""] * len(completions)
-    for prompt, completion, accepted in zip(prompts, completions, golds, strict=True):
-        given = extract(_opened_reasoning(prompt) + completion_text(completion))
+    for prompt, reply, accepted in zip(prompts, reply_texts(completions, kwargs), golds, strict=True):
+        given = extract(reply, kwargs.get("answer_pattern"))
         verdicts = [] if given is None else [same_answer(gold, given) for gold in accepted]
-        rewards.append(float(any(verdicts)) if accepted else None)
+        met = [gold for gold, verdict in zip(accepted, verdicts, strict=False) if verdict]
+        is_paid = any(not copies_question(_question(prompt), gold, given or "") for gold in met)
+        rewards.append(float(is_paid) if accepted else None)
         cut_off += None in verdicts and not any(verdicts)
     if cut_off:
         _warn_of_cut_off()
@@ -71,11 +80,13 @@ def _grade(
     return rewards
 
 
-def _opened_reasoning(prompt: Any) -> str:
-    """The tag with which the prompt ends, if it opens the reasoning: the completion then has to close it."""
-    text = completion_text(prompt if isinstance(prompt, str) else (prompt or [])[-1:]).rstrip()
-    tag = text[text.rfind("<") :]
-    return tag if REASONING_OPENS.fullmatch(tag) else ""
+def _question(prompt: Any) -> str:
+    """The prompt's text; of a conversation, what the user said."""
+    if isinstance(prompt, str):
+        return prompt
+    return "\n".join(
+        completion_text(turn | {"role": "assistant"}) for turn in prompt or [] if turn.get("role") == "user"
+    )
 
 
 @cache

@@ -7,24 +7,20 @@ from typing import Any
 
 from maxent_grpo.errors import UserError
 from maxent_grpo.rewards.boxes import BOX_OPENING, Span, find_boxes
-from maxent_grpo.rewards.prose import is_sentence, stated_answer
+from maxent_grpo.rewards.prose import is_sentence, last_announcement, stated_answer
+from maxent_grpo.rewards.surroundings import asserted, listed, overruling
 
 REASONING_OPENS = re.compile(r"<(?:think|thinking|reasoning)>", re.IGNORECASE)
 REASONING_CLOSES = re.compile(r"</(?:think|thinking|reasoning)>", re.IGNORECASE)
 _ANSWER_TAGS = re.compile(r"<answer>((?:(?!</?answer>).)*+)</answer>", re.IGNORECASE | re.DOTALL)
 _BRACELESS_BOX = re.compile(r"\\boxed +([\w.-]*\w)")
 _EMPTY_BOX = re.compile(rf"{BOX_OPENING.pattern}\s*\}}")
-# GSM8K's two conventions. Short of the last line only a number counts, since `####` also opens a Markdown heading.
+# GSM8K's two conventions. `####` also opens a Markdown heading, so short of the last line only a value counts.
 _LAST_LINE_MARK = re.compile(r"(?:####|^A:)(?!#)[ \t]*+([^\n#]++)\Z", re.MULTILINE)
-_NUMBER_MARK = re.compile(r"####[ \t]*+([-$]*+\d[\d,.]*+)[ \t\r]*$", re.MULTILINE)
-_DELIMITERS = re.compile(r"\\(?:text|q?quad|[()\[\],; ])|[\s${}*]")
-_CONNECTIVE = re.compile(r"(?:,|,?(?:and|or(?:maybe|perhaps|possibly)?))(?:[a-z]=)?", re.IGNORECASE)
-# An unmarked alternative counts only if it and the marked one are whole numbers: "1/3 or 0.33" restates one answer.
-_WHOLE = r"-?\d+(?:,\d{3})*"
-_OR = r"[ $*]*,? or (?:maybe |perhaps |possibly )?[ $*]*"
-_OR_AFTER = re.compile(rf"{_OR}({_WHOLE})[ $*]*(?:[.!?](?:\s|\Z)|\n|\Z)")
-_OR_BEFORE = re.compile(rf"(?:\b(?:is|be|either)|:) [$*]*({_WHOLE}){_OR}\Z")
-_LOOK_BACK = 80
+_HEADING = re.compile(r"#### *+(?!Yes|No\b|True|False)(?:[A-Z][a-z]|\*\*[A-Z])[^\n#=]*+\Z")
+_VALUE_MARK = re.compile(
+    r"####[ \t]*+(?!\d+[.):]? \W*[A-Z][a-z]|\d+[.)] \w)([-$(]*+[\d\\][^\n#]*+|[A-J]\b\.?$)", re.MULTILINE
+)
 
 
 def completion_text(completion: str | Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> str:
@@ -52,20 +48,39 @@ def marked_answer(text: str) -> str | None:
     return _bare(tags[-1].content(text)) if tags else None
 
 
-def boxed_answer(text: str) -> str | None:
-    """What the strict grader grades: the last box outside the reasoning."""
+def boxed_answer(text: str, pattern: str | None = None) -> str | None:
+    """What the strict grader grades: the last box outside the reasoning, or what `pattern` finds there."""
     text = _conclusion(text)
-    boxes = find_boxes(text)
-    return _last_answer(text, boxes) if boxes else None
+    return asserted(text, _outer_boxes(text)) if pattern is None else _matched_answer(text, pattern)
 
 
-def final_answer(text: str) -> str | None:
-    """What the grader grades: the last box or `<answer>`, else a `####` line, else what the prose concludes."""
+def final_answer(text: str, pattern: str | None = None) -> str | None:
+    """What the grader grades: the last box or `<answer>`, else a `####` line, else what the prose concludes.
+
+    Args:
+        pattern: A regular expression whose first group is the answer. It takes the place of all the rest.
+    """
     text = _conclusion(text)
-    if (marked := _any_marked_answer(text)) is not None:
+    if pattern is not None:
+        return _matched_answer(text, pattern)
+    if spans := _marked_spans(text):
+        answer = overruling(text[spans[-1].end :], asserted(text, spans))
+        return _bare(answer) if answer and text[spans[-1].start] == "<" else answer
+    if (marked := _line_answer(text)) is not None:
         return marked
     text = _EMPTY_BOX.sub("", text)
     return None if BOX_OPENING.search(text) else stated_answer(text)
+
+
+def compile_answer_pattern(pattern: str) -> re.Pattern[str]:
+    """The pattern, or a UserError that says what is wrong with it."""
+    try:
+        compiled = re.compile(pattern)
+    except (re.error, TypeError) as error:
+        raise UserError(f"answer_pattern: {pattern!r} is not a regular expression ({error}).") from None
+    if not compiled.groups:
+        raise UserError(f"answer_pattern: {pattern!r} has no group. Put brackets around the answer, as in 'A=(.+)'.")
+    return compiled
 
 
 def gold_answers(gold: Any) -> list[str]:
@@ -84,7 +99,7 @@ def gold_answers(gold: Any) -> list[str]:
     text = (f"{gold:.15g}" if isinstance(gold, float) and not gold.is_integer() else str(gold)).strip()
     if not text.strip("$ "):
         return []
-    marked = _any_marked_answer(_conclusion(text)) or _any_marked_answer(text)
+    marked = _marked_gold(_conclusion(text)) or _marked_gold(text)
     return [marked] if marked else list(dict.fromkeys([_bare(text), text]))
 
 
@@ -97,29 +112,42 @@ def _find_tags(text: str) -> list[Span]:
     return [Span(*tag.span(), *tag.span(1)) for tag in _ANSWER_TAGS.finditer(text) if tag[1].strip()]
 
 
-def _any_marked_answer(text: str) -> str | None:
-    boxes, tags = find_boxes(text), _find_tags(text)
-    if tags and (not boxes or boxes[-1].end <= tags[-1].start):
-        return _bare(_last_answer(text, tags))
-    if boxes:
-        return _last_answer(text, boxes)
-    for mark in (_BRACELESS_BOX, _LAST_LINE_MARK, _NUMBER_MARK):
-        if found := mark.findall(text):
-            return _bare(found[-1].strip())
-    return None
+def _outer_boxes(text: str) -> list[Span]:
+    boxes: list[Span] = []
+    for box in find_boxes(text):
+        if not boxes or box.start >= boxes[-1].end:
+            boxes.append(box)
+    return boxes
 
 
-def _last_answer(text: str, spans: list[Span]) -> str:
-    """The last answer. Those joined to it by "or", "and" or a comma make one list, so that a hedge is not paid."""
-    first = len(spans) - 1
-    while first and _CONNECTIVE.fullmatch(_DELIMITERS.sub("", text[spans[first - 1].end : spans[first].start])):
-        first -= 1
-    answers = [span.content(text) for span in spans[first:]]
-    if re.fullmatch(_WHOLE, answers[-1]):
-        start = spans[first].start
-        others = _OR_BEFORE.search(text, max(start - _LOOK_BACK, 0), start), _OR_AFTER.match(text, spans[-1].end)
-        answers += [other[1] for other in others if other and other[1].replace(",", "") != answers[-1].replace(",", "")]
-    return ", ".join(dict.fromkeys(answers))
+def _marked_spans(text: str) -> list[Span]:
+    """The boxes or the `<answer>` blocks, whichever come last."""
+    boxes, tags = _outer_boxes(text), _find_tags(text)
+    return tags if tags and (not boxes or boxes[-1].end <= tags[-1].start) else boxes
+
+
+def _marked_gold(text: str) -> str | None:
+    """A gold's marks are taken at their word, whatever stands around them."""
+    if not (spans := _marked_spans(text)):
+        return _line_answer(text)
+    answer = ", ".join(dict.fromkeys(span.content(text) for span in listed(text, spans)))
+    return _bare(answer) if text[spans[-1].start] == "<" else answer
+
+
+def _line_answer(text: str) -> str | None:
+    values, last_line = _VALUE_MARK.findall(text), _LAST_LINE_MARK.findall(text)
+    if (heading := _HEADING.search(text)) and (values or last_announcement(text[: heading.start()])):
+        last_line = []
+    found = _BRACELESS_BOX.findall(text) or last_line or values
+    return _bare(found[-1].strip()) if found else None
+
+
+def _matched_answer(text: str, pattern: str) -> str | None:
+    compiled = compile_answer_pattern(pattern)
+    # A dot stops at the end of a line, unless nothing is found that way.
+    matches = list(compiled.finditer(text)) or re.finditer(compiled.pattern, text, compiled.flags | re.DOTALL)
+    answer = asserted(text, [Span(*found.span(), *found.span(1)) for found in matches if (found[1] or "").strip()])
+    return answer and _bare(answer)
 
 
 def _bare(text: str) -> str:

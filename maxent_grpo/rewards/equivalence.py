@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from maxent_grpo.rewards import worker
 from maxent_grpo.rewards.notation import normalise, unwrap_text
-from maxent_grpo.rewards.quantities import Number, read_number, split_unit
+from maxent_grpo.rewards.quantities import Number, currencies, read_number, split_unit
 
 MAX_LENGTH = 2000
 MAX_NESTING = 30
@@ -22,9 +22,22 @@ _WORDS = re.compile(r"[^\W\d_]+(?:(?: |['’]|(?<=\w\w)-(?=\w\w))[^\W\d_]+)*")
 # Letters that spell no word are a product of variables, in any order.
 _PRODUCT = re.compile(r"[a-zA-Z](?: [a-zA-Z])+|[a-df-hj-np-tv-z]{2}|[b-df-hj-np-tv-z]{3,4}")
 _CHOICE = re.compile(r"(?:(?i:option|choice) )?\(? ?([A-Ja-j]) ?\)?")
-_LABELLED = re.compile(r"\(?([A-J])[).:] (?!.*(?:\b[A-J][).:]|\b(?:or|and)\b|\b[A-J]$))([^-+*/^=].*|-\d.*)")
-_ASSIGNMENT = re.compile(r"\\?[a-zA-Z]+(?:_\{?\w+\}?)? ?= ?([^=]+)")
-_SEVERAL = re.compile(r", |,\D|;|\b(?:or|and)\b|[<>!]|\\(?:le|ge|ne)")
+# A choice with its text, which names no other choice.
+_LABELLED = re.compile(
+    r"\(?([A-J])[).:] (?!.*(?:\b[AIJ](?:[).:]|$| is)|(?<!circ )\b[B-H]\b|\b(?:or|and|wrong|incorrect)\b))"
+    r"([^-+*/^=].*|-\d.*)"
+)
+_ASSIGNMENT = re.compile(r"\\?[a-zA-Z]+'*(?:_\{?\w+\}?)? ?= ?([^=]+)")
+EQUALS = re.compile(r"=(?![^{}]*(?<!\\)\})")  # but not the one under a sum's sign
+_SEVERAL = re.compile(r", |,\D|;|\b(?:or|and)\b|[<>]|!=|\\(?:le|ge|ne|not)")
+_ENTRY_ENDS = re.compile(r"(,(?!\d{3})|;|\\text\{ ?(?:or|and) ?\}|\b(?:or|and)\b)")
+_DATE = re.compile(r"\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2\d{4}|\d\d?/\d\d?/\d\d")
+# Beside another of its shape this is a time, a score or a range. Beside anything else it is arithmetic.
+_FIELDS = re.compile(r"\d\d?(?::[0-5]\d){1,2}|\d+-\d+")
+_RADIANS = re.compile(r"\\pi(?! ?\}$)")
+# Signs of addition and multiplication, and brackets, are left out, since they can be written or not.
+_FORM_TOKEN = re.compile(r"(?:\d+(?:,\d{3})*\.?\d*|\.\d+)(?:e[-+]?\d{1,3}\b)?|\\[a-z]+|[^\s(){}\[\]+*,\\]")
+_FORM_SPELLINGS = {r"\frac": "/", r"\div": "/", ":": "/", r"\times": "", r"\cdot": "", r"\leq": r"\le", r"\geq": r"\ge"}
 _LONG_DECIMAL = re.compile(r"\.\d{6}")
 _LOOSE_SPACE = re.compile(r"(?<!\d) | (?!\d)")
 
@@ -37,7 +50,7 @@ class _Answer(NamedTuple):
     number: Number | None
     words: str | None
     choice: str | None
-    unit: str | None
+    unit: frozenset[str]
     percent: bool
 
 
@@ -45,10 +58,41 @@ def same_answer(gold: str, answer: str) -> bool | None:
     """Whether `answer` says what `gold` says; None if it was too large or too slow to tell."""
     if gold == answer:
         return True
-    expected, given = _read(gold), _read(answer)
-    if expected is None or given is None:
+    if _read(gold) is None or _read(answer) is None:
         return None
-    return _compare(expected, given)
+    (exact_gold, rounded_gold), (exact, rounded) = _readings(gold), _readings(answer)
+    # Two different values may have one rounding, so a rounding is never compared with another.
+    pairs = dict.fromkeys([(exact_gold, exact), (exact_gold, rounded), (rounded_gold, exact)])
+    verdicts = [_compare(_read(first), _read(second)) for first, second in pairs]
+    return any(verdicts) or verdicts[0]
+
+
+def restates(answer: str, other: str, set_off: bool) -> bool:
+    """Whether `other` is `answer` again: respelt, rounded, as its choice's letter, or in another unit.
+
+    Args:
+        set_off: A comma or bracket parts them, so that a unit after `other` does not serve both.
+    """
+    first, second = _read(answer), _read(other)
+    if first is None or second is None:
+        return False
+    if _either_way(answer, other) or bool(first.choice) != bool(second.choice):
+        return True
+    if first.unit != second.unit and (first.unit or set_off) and (second.unit or _RADIANS.search(other)):
+        return True
+    return any("." in rounded and _rounds_to(exact, rounded) for exact, rounded in ((answer, other), (other, answer)))
+
+
+def written_form(answer: str) -> tuple[str, ...]:
+    """The numbers, letters and operations of an answer, in any order. Equal answers of one form are written alike."""
+    read = _read(answer)
+    if read is None:
+        return (answer,)
+    if read.number and read.latex.isalpha():
+        return (str(read.number.value),)
+    latex = assigned[1] if (assigned := _ASSIGNMENT.fullmatch(read.latex)) else read.latex
+    tokens = [_FORM_SPELLINGS.get(token, token) for token in _FORM_TOKEN.findall(unwrap_text(latex).lower())]
+    return tuple(sorted(str(number.value) if (number := read_number(token)) else token for token in tokens if token))
 
 
 def cluster_answers(answers: list[str | None]) -> list[int]:
@@ -73,7 +117,7 @@ def _read(answer: str) -> _Answer | None:
     if len(answer) > MAX_LENGTH or max(accumulate(_NESTING.get(c, 0) for c in answer), default=0) > MAX_NESTING:
         return None
     if number := read_number(answer):
-        return _Answer(answer, answer, number, words=None, choice=None, unit=None, percent=False)
+        return _Answer(answer, answer, number, words=None, choice=None, unit=frozenset(), percent=False)
     text = normalise(answer)
     plain = unwrap_text(text)
     spelling = _LOOSE_SPACE.sub("", plain)
@@ -83,16 +127,55 @@ def _read(answer: str) -> _Answer | None:
     latex, unit = split_unit(text)
     percent = latex.endswith(r"\%") and latex.count("%") == 1
     latex = latex.removesuffix(r"\%").strip() if percent else latex
+    unit |= currencies(answer)
     words = plain.casefold() if _WORDS.fullmatch(plain) and not _PRODUCT.fullmatch(text) else None
     return _Answer(latex, spelling, read_number(latex), words, choice and choice[1].upper(), unit, percent)
 
 
-def _compare(gold: _Answer, answer: _Answer) -> bool | None:
-    if gold.spelling == answer.spelling:
-        return bool(gold.spelling)
+def _readings(answer: str) -> tuple[str, str]:
+    r"""An answer with its exact values, and with the roundings that follow `\approx`, where they are right."""
+    if "approx" not in answer and "≈" not in answer:
+        return answer, answer
+    exact = rounded = ""
+    for entry in _ENTRY_ENDS.split(normalise(answer)):
+        left, *right = entry.split(r"\approx")
+        value = left.rpartition("=")[2]
+        if right and _value(value) is None:  # a name, as in t ≈ 4.2
+            left = f"{left}={right[-1]}"
+        exact += left
+        rounded += left.removesuffix(value) + right[-1] if right and _rounds_to(value, right[-1]) else left
+    return exact, rounded
+
+
+def _rounds_to(exact: str, rounded: str) -> bool:
+    """Whether `rounded` is a number within one of its last places of `exact`, be either a percentage or not."""
+    value, near, read = _value(exact), _value(rounded), _read(rounded)
+    if value is None or near is None or read is None or read.number is None or read.number.is_fraction:
+        return False
+    digits = re.search(r"[\d.,]+", read.latex)
+    shown = read_number(digits[0]) if digits else None
+    if not (digits and shown and shown.value):
+        return False
+    last_place = abs(near) / float(shown.value) / 10 ** len(digits[0].partition(".")[2])
+    return any(abs(value * scale - near) < 0.999 * last_place for scale in ((1, 100) if read.percent else (1,)))
+
+
+@lru_cache(maxsize=_CACHE_SIZE)
+def _value(answer: str) -> float | None:
+    read = _read(answer)
+    return worker.ask("value", read.latex) if read else None
+
+
+def _compare(gold: _Answer | None, answer: _Answer | None) -> bool | None:
+    if gold is None or answer is None:
+        return None
     if gold.choice and answer.choice:
         return gold.choice == answer.choice
-    if gold.unit and answer.unit and gold.unit != answer.unit:
+    if not (gold.unit <= answer.unit or answer.unit <= gold.unit):
+        return False
+    if gold.spelling == answer.spelling:
+        return bool(gold.spelling)
+    if "deg" in gold.unit ^ answer.unit and _RADIANS.search(gold.latex):
         return False
     if gold.number and answer.number:
         return _same_number(gold.number, answer.number, percents=answer.percent - gold.percent)
@@ -100,14 +183,29 @@ def _compare(gold: _Answer, answer: _Answer) -> bool | None:
         return gold.words == answer.words
     if (gold.words and answer.number) or (gold.number and answer.words):
         return False
-    if "=" not in gold.latex and (result := _result(answer.latex)):
+    if not EQUALS.search(gold.latex) and (result := _result(answer.latex)):
         return _compare(gold, result._replace(unit=answer.unit or result.unit, percent=answer.percent))
-    if "=" not in answer.latex and _ASSIGNMENT.fullmatch(gold.latex) and (result := _result(gold.latex)):
+    is_named = _ASSIGNMENT.fullmatch(gold.latex) or len(EQUALS.findall(gold.latex)) > 1
+    if not EQUALS.search(answer.latex) and is_named and (result := _result(gold.latex)):
         return _compare(result._replace(unit=gold.unit or result.unit, percent=gold.percent), answer)
+    stamps = gold.latex.replace(" ", ""), answer.latex.replace(" ", "")
+    is_time = {"am", "pm"} & (gold.unit | answer.unit)
+    if is_time or any(map(_DATE.fullmatch, stamps)) or all(map(_FIELDS.fullmatch, stamps)):
+        return _fields(stamps[0]) == _fields(stamps[1])
     verdict = _same_expression(gold.latex, answer.latex)
-    if verdict is False and gold.percent != answer.percent:
-        return _same_expression(*(rf"\frac{{{a.latex}}}{{100}}" if a.percent else a.latex for a in (gold, answer)))
+    if verdict is False and (gold.percent or answer.percent):
+        # The last percent sign may scale the whole value or only its last term.
+        sides = [
+            (rf"\frac{{{a.latex}}}{{100}}", rf"{a.latex}\%") if a.percent else (a.latex,) * 2 for a in (gold, answer)
+        ]
+        return any(_same_expression(*pair) for pair in zip(*sides, strict=True))
+    if verdict is False and ("%" in gold.latex) != ("%" in answer.latex) and "," in gold.latex:
+        return _same_expression(gold.latex.replace(r"\%", ""), answer.latex.replace(r"\%", ""))
     return verdict
+
+
+def _fields(stamp: str) -> list[str]:
+    return [field.lstrip("0") for field in re.split(r"[-/.:]", stamp.removesuffix(":00"))]
 
 
 def _same_number(gold: Number, answer: Number, percents: int) -> bool:
@@ -118,7 +216,7 @@ def _same_number(gold: Number, answer: Number, percents: int) -> bool:
 
 def _result(latex: str) -> _Answer | None:
     """The right-hand side of one equation or chain of equations."""
-    return _read(latex.rpartition("=")[2]) if "=" in latex and not _SEVERAL.search(latex) else None
+    return _read(EQUALS.split(latex)[-1]) if EQUALS.search(latex) and not _SEVERAL.search(latex) else None
 
 
 @lru_cache(maxsize=_CACHE_SIZE)

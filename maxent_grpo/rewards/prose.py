@@ -3,19 +3,23 @@
 import re
 from typing import NamedTuple
 
-from maxent_grpo.rewards.quantities import SCALES
+from maxent_grpo.rewards.quantities import CHANGES_VALUE, SCALES, read_number
 
 # An answer stands at the end, and a bound on the text bounds the cost of every pattern below.
 _TAIL_LENGTH = 4000
 _NOISE = re.compile(r"<<[^<>\n]*>>|</?answer>|<\|\w+\|>|(?<!\w)\*\*|\*\*(?!\w)|`")
 _DISPLAY = re.compile(r"\\\[.{1,500}?\\\]|\$\$.{1,500}?\$\$", re.DOTALL)
+_SPOKEN_SIGN = re.compile(r"\b(?:negative|minus) (?=\$?[\d\\.])", re.IGNORECASE)
 _ANNOUNCEMENT = re.compile(
-    r"\banswers?\b(?: to [^.\n]{1,60}?)? *(?:(?:is|are|(?:would|will|must|should) be)\b *:?|[:=\n])\s*"
+    r"(?:\b(?:answers?|(?:the|correct|right|best) (?:option|choice))\b(?: to [^.\n]{1,60}?)? *"
+    r"(?:(?P<verb>is|are|(?:would|will|must|should) be)\b *:?|[:=])|^[# ]*(?:final )?answer *\n)\s*"
     r"(?:(?:about|approximately|exactly|therefore|option|choice) )?",
-    re.IGNORECASE,
+    re.IGNORECASE | re.MULTILINE,
 )
+_REMARK = re.compile(r"\b(?:(?:this|that) answer|hope|if|whether|is correct)\b", re.IGNORECASE)
+CORRECTION = re.compile(r"\b(?:no|not|wrong|incorrect|mistake|wait|sorry|actually|rather|instead)\b|n['’]t", re.I)
 _SENTENCE_END = re.compile(r"(?:(?<=[.!?])(?<!\\!)(?<!\\right\.)\s|\n)\s*+(?!or\b)", re.IGNORECASE)
-_REASON = re.compile(r",? (?:because|since|as|which)\b")
+_REASON = re.compile(r",? (?:because|since|as(?! many| much)|which|so)\b")
 _VERDICT = re.compile(r"(yes|no|true|false)[,.!](?! *(?:or|wait)\b)", re.IGNORECASE)
 _MATH_WORDS = "|".join(["pi", "sqrt", "sin", "cos", "tan", "log", "ln", "percent", *SCALES])
 _WORD = r"(?:[^\W\d_]{2,}+(?:['’/-][^\W\d_]++)*+|[^\W\d_]['’][a-z]++)"
@@ -25,8 +29,11 @@ _TOKEN = re.compile(
     r"|(?:\\[a-z]+\{[^{}]*\}|\S)+"
 )
 _HAS_VALUE = re.compile(r"\d|\\[a-zA-Z]|[π∞½]|\$.+\$|\\\(.+\\\)")
-_ALTERNATIVE = re.compile(r"\b(?:or|maybe|perhaps|possibly)\b", re.IGNORECASE)
-_DENIAL = re.compile(r"(?:\bnot|n['’]t)(?: be| equal to)? *$")
+ALTERNATIVE = re.compile(r"\b(?:or|maybe|perhaps|possibly|alternatively)\b", re.IGNORECASE)
+# What stands before a value, or after it, that is not given as the answer.
+DENIAL = r"(?:\b(?:can)?not|n['’]t|\bnever|\broot of)(?: be| equal(?: to)?)?"
+_NOT_GIVEN = re.compile(rf"(?:{DENIAL}|\b(?:greater|less|more|fewer) than) *$")
+_CHANGED = re.compile(rf"(?: and an?)? (?:{CHANGES_VALUE}|squared|cubed)(?![ -][a-z])")
 
 
 class _Run(NamedTuple):
@@ -48,25 +55,65 @@ def is_sentence(text: str) -> bool:
 def stated_answer(text: str) -> str | None:
     """What follows the last "the answer is", else the last value. Alternatives come back as one list."""
     text = _DISPLAY.sub(lambda math: " ".join(math[0].split()), _NOISE.sub("", text[-_TAIL_LENGTH:])).strip()
-    *before, after = _ANNOUNCEMENT.split(text)
-    if before and (announced := _announced(_SENTENCE_END.split(after, maxsplit=1)[0])):
-        return announced
+    text = _SPOKEN_SIGN.sub("-", text)
+    if announcement := last_announcement(text):
+        statement = first_sentence(text[announcement.end() :])
+        if announced := plain_value(statement):
+            return announced
+        # "Answer:" may head a worked solution. Otherwise only later sentences are left to hold the answer.
+        if announcement["verb"] or not (statement[:1].isupper() or is_sentence(statement)):
+            text = "" if _HAS_VALUE.search(statement) else text[announcement.end() + len(statement) :]
     if verdict := _VERDICT.match(text):
         return verdict[1]
     sentences = _SENTENCE_END.split(text)
     for sentence in reversed(sentences):
         runs = [run for run in _runs(sentence) if _HAS_VALUE.search(sentence, *run)]
-        if runs := [run for run in runs if not _DENIAL.search(sentence[: run.start][-20:])]:
-            return _with_alternatives(sentence, runs, chosen=-1)
+        if runs := [run for run in runs if not _NOT_GIVEN.search(sentence[: run.start][-20:])]:
+            return (
+                None if _CHANGED.match(sentence, runs[-1].end) else _listed(sentence, runs) or _trim(sentence, runs[-1])
+            )
     return _short(sentences[-1])
 
 
-def _announced(statement: str) -> str | None:
+def last_announcement(text: str) -> re.Match[str] | None:
+    """The last "the answer is" that gives an answer. "I hope this answer is useful" only remarks on one."""
+    last, gave_value = None, False
+    for found in _ANNOUNCEMENT.finditer(text, max(len(text) - _TAIL_LENGTH, 0)):
+        statement = first_sentence(text[found.end() :])
+        sentence = _SENTENCE_END.split(text[: found.start()][-80:])[-1] + found[0] + statement
+        token = _TOKEN.match(statement)
+        is_value = bool(
+            token and (not token["word"] or _VERDICT.match(f"{token[0]}.") or read_number(token[0].strip(".")))
+        )
+        is_remark = _REMARK.search(sentence) or (gave_value and not _HAS_VALUE.search(statement))
+        if is_value or (token and (CORRECTION.search(sentence) or not is_remark)):
+            last, gave_value = found, is_value
+    return last
+
+
+def first_sentence(text: str) -> str:
+    return _SENTENCE_END.split(text[:_TAIL_LENGTH], maxsplit=1)[0]
+
+
+def plain_value(statement: str) -> str | None:
+    """The value that a statement consists of, with the words after it as its unit, or its few words."""
     statement = _REASON.split(statement, maxsplit=1)[0]
     runs = _runs(statement)
-    if runs and runs[0].start == 0:
-        return _with_alternatives(statement, runs, chosen=0)
-    return None if _HAS_VALUE.search(statement) else _short(statement)
+    if not runs or runs[0].start:
+        return None if _HAS_VALUE.search(statement) else _short(statement)
+    words = statement[runs[0].end :].strip(" \r.,:;!?")
+    if len(runs) > 1 or words.startswith("("):
+        return _listed(statement, runs) or (statement.strip(" .!") if len(statement.split()) <= 6 else None)
+    return _trim(statement, runs[0]) + (rf" \text{{ {words}}}" if words else "") if words.count(" ") < 4 else None
+
+
+def expressions_in(text: str) -> list[str]:
+    """Each stretch of mathematics between words, and each that has delimiters of its own."""
+    lines = _DISPLAY.sub(lambda math: " ".join(math[0].split()), _NOISE.sub("", text)).splitlines()
+    delimited = [
+        token[0] for line in lines for token in _TOKEN.finditer(line) if token[0].startswith(("$", "\\(", "\\["))
+    ]
+    return delimited + [_trim(line, run) for line in lines for run in _runs(line)]
 
 
 def _short(statement: str) -> str | None:
@@ -85,16 +132,16 @@ def _runs(sentence: str) -> list[_Run]:
     return runs
 
 
-def _with_alternatives(sentence: str, runs: list[_Run], chosen: int) -> str:
-    """The chosen value, or all that the sentence offers if "or" or "maybe" stands between them."""
-    hedged = _ALTERNATIVE.search(sentence, runs[0].end, runs[-1].start)
-    values = [_trim(sentence[run.start : run.end]) for run in (runs if hedged else [runs[chosen]])]
-    return ", ".join(dict.fromkeys(values))
+def _listed(sentence: str, runs: list[_Run]) -> str | None:
+    """All that the sentence offers, if "or" or "maybe" stands between its values."""
+    hedged = ALTERNATIVE.search(sentence, runs[0].end, runs[-1].start)
+    values = dict.fromkeys(_trim(sentence, run) for run in runs)
+    return " or ".join(values) if hedged else None
 
 
-def _trim(value: str) -> str:
+def _trim(sentence: str, run: _Run) -> str:
     """Drop the sentence's own punctuation, but not an interval's bracket."""
-    value = value.rstrip(".,:;!? \r")
+    value = sentence[run.start : run.end].rstrip(".,:;!? \r")
     if value.endswith(")") and not re.search(r"[(\[]", value):
         return value[:-1]
     return value[1:] if value.startswith("(") and not re.search(r"[)\]]", value) else value

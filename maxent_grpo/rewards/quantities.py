@@ -1,6 +1,7 @@
 """Plain numbers, read exactly, and the units that follow a value."""
 
 import re
+from collections import Counter
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -10,34 +11,58 @@ SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 1
 _NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve"
 _COUNTS = {word: value for value, word in enumerate(_NUMBER_WORDS.split())}
 # Each unit's spellings. Two of these that differ make two answers differ; any other unit is only set aside.
-_SPELLINGS = (
+_MEASURES = (
     "mm millimeter millimetre, cm centimeter centimetre, m meter metre, km kilometer kilometre, nm nanometer, "
-    "in inch inches, ft foot feet, yd yard, mi mile, mg milligram, g gram, kg kilogram, lb lbs pound, oz ounce, "
-    "ml milliliter millilitre, l liter litre, ms millisecond, s sec second, min minute, h hr hrs hour, day, week, "
-    "month, yr year, cent, dollar usd, deg degree, rad radian, am, pm, hz hertz, khz, mhz, ev, kev, mev, "
-    "j joule, kj, w watt, kw, v volt, n newton, k kelvin, pa pascal, kpa, mph, kph, rpm"
+    "in inch inches, ft foot feet, yd yard, mi mile, mg milligram, g gram, kg kilogram, lb pound, oz ounce, "
+    "ml milliliter millilitre, l liter litre, gal gallon, ms millisecond, s sec second, min minute, h hr hrs hour, "
+    "day, week, month, yr year, rad radian, hz hertz, khz, mhz, ev, kev, mev, j joule, kj, cal calorie, kcal, w watt, "
+    "kw, kwh, v volt, n newton, kn, k kelvin, pa pascal, kpa, atm, mol mole, mu, rpm"
 )
-_UNITS = {spelling: names.split()[0] for names in _SPELLINGS.split(", ") for spelling in names.split()}
+# These stand beside a measure, and an answer may leave them out: "9 km" is "9 km east", but "9 km west" is not.
+_QUALIFIERS = (
+    "dollar usd, cent, euro, deg degree circ, c celsius, f fahrenheit, am, pm, bc bce, ad ce, north, south, east, "
+    "west, northeast, northwest, southeast, southwest, up upward, down downward, left, right, clockwise, "
+    "counterclockwise anticlockwise, increase gain profit, decrease loss, above, below"
+)
+_MEASURE, _QUALIFIER = (
+    {spelling + plural: names.split()[0] for plural in ("s", "") for names in table for spelling in names.split()}
+    for table in (_MEASURES.split(", "), _QUALIFIERS.split(", "))
+)
+_SPEEDS = {"mph": "mi/h", "kph": "km/h", "kmph": "km/h"}
+_EXPONENTS = {"square": 2, "sq": 2, "squared": 2, "cubic": 3, "cu": 3, "cubed": 3}
+_CURRENCIES = {r"\\\$|^-?\$[^$]*$": "dollar", "€": "euro", "£": "sterling", "¥": "yen", "₹": "rupee"}
+CHANGES_VALUE = (
+    r"(?:half|halves|thirds?|(?:four|fif|six|seven|eigh|nin|ten|twelf|[a-z]+teen|[a-z]+tie|hundred|thousand)ths?"
+    r"|factorial)\b"
+)
 # Words that change the value or hedge it, and so are no unit.
-_NOT_UNITS = frozenset(
-    {"or", "and", "not", "no", "maybe", "perhaps", "plus", "minus", "over", "half", "halves", "third", "thirds"}
-    | {"is", "tenths", "hundredths", "thousandths", "factorial", "sqrt", "root", "dozen", *_COUNTS, *SCALES}
+_NO_UNIT = re.compile(
+    rf"^(?:(?:to|at|of|by|the|out|short)\b|[a-z]{{3,}}ed$|times .)|\b{CHANGES_VALUE}|\b(?:or|and|not?|but|if|is|than"
+    rf"|maybe|perhaps|plus|minus|negative|over|least|most|sqrt|root|dozens?|tens|{'|'.join([*_COUNTS, *SCALES])})\b"
 )
 _POWER = r"(?: ?\^ ?(?:\d|\{-?\d\}))?"
 _UNIT_LETTERS = "msghLJNWVKAC"
-_SHORT_UNITS = "|".join(name for name in _UNITS if 1 < len(name) <= 3)
+_SHORT_UNITS = "|".join(
+    name for name in [*re.findall(r"\w+", _MEASURES), *_SPEEDS, "usd", "deg", "am", "pm", "lbs"] if 1 < len(name) <= 3
+)
 # Outside \text{}, letters are a unit only where they are not likely to be variables: "2 m" and "2cm", but not "2m".
 _UNIT_WORD = rf"(?:(?i:{_SHORT_UNITS})|sq\.?|(?=[A-Za-z]*[aeiou])[A-Za-z]{{3,}})(?![A-Za-z])"
 _PER = rf"{_POWER}(?:/[A-Za-z]++{_POWER})*+"
 _BARE_UNIT = (
-    rf"(?:(?<=\d)(?:st|nd|rd|th)| [{_UNIT_LETTERS}]{_PER}"
+    rf"(?:(?<=\d)(?:st|nd|rd|th)| [{_UNIT_LETTERS}]{_PER}(?: {_UNIT_WORD})*+"
     rf"|(?:[ /]{_UNIT_WORD}|(?!mg)(?i:{_SHORT_UNITS})){_PER}(?: [A-Za-z]++{_PER})*+)"
 )
 _TEXT_UNIT = rf"(?: ?(?:\\cdot|/|\\mu)? ?\\text\{{(?:\^\{{-?\d\}}|\^\d|[^{{}}\d])*+\}}{_POWER})++"
 _UNIT_RATIO = rf" ?\\frac\{{{_TEXT_UNIT}\}}\{{{_TEXT_UNIT}\}}"
-_DEGREES = r" ?\^ ?\\circ(?: ?(?:[CF]|\\text\{ ?[CF]\}))?"
-_UNIT = re.compile(rf"(?:(?<=[\d}})])|(?<=\\pi))(?:{_TEXT_UNIT}|{_UNIT_RATIO}|{_DEGREES}| ?\\Omega| [ck]m{_POWER})$")
-_UNIT_OF_NUMBER = re.compile(rf"(?<=[\d}}]){_BARE_UNIT}$")
+_DEGREES = rf" ?\^ ?\\circ(?: ?[CF]|{_TEXT_UNIT})?"
+_UNIT = re.compile(
+    rf"(?:(?<=[\d}})\]!])|(?<=\\pi)|(?<=[a-z|])(?= ?\\text))"
+    rf"(?:{_TEXT_UNIT}|{_UNIT_RATIO}|{_DEGREES}| ?\\Omega| [ck]m{_POWER})$"
+)
+_BRACKETED_UNIT = re.compile(rf"(?<=[\d}}]) \(((?:(?:\w-)?{_UNIT_WORD}|[{_UNIT_LETTERS}](?=[/^)]))[^()+]*)\)$")
+TRIGONOMETRY = re.compile(r"\\(?:sin|cos|tan|cot|sec|csc)")
+_UNIT_OF_NUMBER = re.compile(rf"(?:(?<=[\d}})])|(?<=\\pi)){_BARE_UNIT}$")
+_SURELY_A_UNIT = re.compile(r"(?:[a-z]{3,}s|square|sq|cubic|feet|ft|inch|meter|unit|mm|kg)\b")
 _VARIABLE = re.compile(rf"\\cdot.*|(?![{_UNIT_LETTERS}l])[a-z]")
 _BASE = re.compile(r"(\d+)_\{?(\d+)\}?")
 _SCALE = re.compile(rf"(?<=\d) ?(\\text\{{)? ?({'|'.join(SCALES)})s?\b")
@@ -60,8 +85,8 @@ class Number(NamedTuple):
     is_fraction: bool = False
 
     def equals(self, other: "Number") -> bool:
-        slack = self.slack + other.slack if self.is_fraction != other.is_fraction else 0
-        return abs(self.value - other.value) <= slack
+        may_round = all(number.slack or number.is_fraction for number in (self, other))
+        return abs(self.value - other.value) <= (max(self.slack, other.slack) if may_round else 0)
 
 
 def read_number(text: str) -> Number | None:
@@ -85,21 +110,49 @@ def read_number(text: str) -> Number | None:
     return None
 
 
-def split_unit(text: str) -> tuple[str, str | None]:
-    """The value without its unit, and the unit's standard name if it has one. A number's base counts as its unit."""
+def split_unit(text: str) -> tuple[str, frozenset[str]]:
+    """The value without its unit, and what is known of that unit. A number's base counts as its unit."""
     if based := _BASE.fullmatch(text):
-        return based[1], f"base {based[2]}"
-    text = _SCALE.sub(lambda scale: rf"\times10^{{{SCALES[scale[2]]}}}{scale[1] or ''}", text)
-    unit = _UNIT.search(text)
+        return based[1], frozenset([f"base {based[2]}"])
+    value = _BRACKETED_UNIT.sub(r"\\text{ \1}", text)
+    value = _SCALE.sub(lambda scale: rf"\times10^{{{SCALES[scale[2]]}}}{scale[1] or ''}", value)
+    unit = _UNIT.search(value)
+    if unit is None and (unit := _UNIT_OF_NUMBER.search(value)):
+        # Bare letters may be variables: the less plain the value before them, the more they have to look like a unit.
+        number, letters = read_number(value[: unit.start()]), unit[0].strip()
+        if not (_SURELY_A_UNIT.match(letters) or (number and not (number.is_fraction and len(letters) == 1))):
+            unit = None
     if unit is None:
-        unit = _UNIT_OF_NUMBER.search(text)
-        number = unit and read_number(text[: unit.start()])
-        if unit is None or number is None or (number.is_fraction and len(unit[0].strip()) == 1):
-            return text, None
-    if _VARIABLE.fullmatch(unwrap_text(unit[0])):
-        return text, None
-    name = unwrap_text(unit[0]).lower().replace(".", "")
-    if name in ("squared", "cubed") or _NOT_UNITS.intersection(re.findall("[a-z]+", name)):
-        return text, None
-    name = "deg" if name == r"^\circ" else name
-    return text[: unit.start()].strip(), _UNITS.get(name) or _UNITS.get(name.removesuffix("s"))
+        return value, frozenset()
+    name = unwrap_text(unit[0])
+    is_angle = "circ" in name and TRIGONOMETRY.search(value)
+    if is_angle or _VARIABLE.fullmatch(name) or _NO_UNIT.search(name.lower()):
+        return value, frozenset()
+    return value[: unit.start()].strip(), _known_unit(name.lower().replace(".", ""))
+
+
+def currencies(answer: str) -> frozenset[str]:
+    """The currencies whose signs are in an answer that has not been normalised."""
+    return frozenset(name for sign, name in _CURRENCIES.items() if re.search(sign, answer))
+
+
+def _known_unit(name: str) -> frozenset[str]:
+    """The qualifiers, and the measure as one product of powers: "meters per second squared" is "m^1 s^-2"."""
+    name = re.sub("|".join(_SPEEDS), lambda speed: _SPEEDS[speed[0]], name)
+    words = re.findall(r"[a-z]+|-?\d|/", re.sub(r"\\frac|\\cdot|\bin (?!per|sq|cub)\w.*", "", name.replace("}{", "/")))
+    powers: Counter[str] = Counter()
+    sign, exponent, last = 1, 1, None
+    for word in words:
+        if word in ("/", "per", "a", "an", "each", "every"):
+            sign = -1
+        elif word in _MEASURE:
+            powers[last := _MEASURE[word]] += sign * exponent
+            exponent = 1
+        elif last and (word in ("squared", "cubed") or word[-1].isdigit()):
+            powers[last] *= _EXPONENTS.get(word) or int(word)
+        elif word in _EXPONENTS:
+            exponent = _EXPONENTS[word]
+        elif word not in _QUALIFIER:
+            break
+    measure = " ".join(f"{unit}^{power}" for unit, power in sorted(powers.items()))
+    return frozenset(filter(None, [measure, *map(_QUALIFIER.get, words)]))

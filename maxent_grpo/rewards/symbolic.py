@@ -9,6 +9,7 @@ import os
 import resource
 import signal
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import math_verify.grader
@@ -17,6 +18,13 @@ from sympy.parsing import sympy_parser
 
 from maxent_grpo.rewards import expressions
 from maxent_grpo.rewards.worker import CPU_SECONDS, MEMORY_BYTES, WALL_SECONDS
+
+# Each request's function, and its reply to text that is not mathematics.
+_OPERATIONS: dict[str, tuple[Callable[..., Any], Any]] = {
+    "size": (expressions.size, ("unreadable", 0.0)),
+    "value": (expressions.value, None),
+    "equal": (expressions.equal, False),
+}
 
 
 class _OutOfTime(BaseException):
@@ -66,17 +74,18 @@ def _interrupt(*_: object) -> None:
 
 
 def _serve(operation: str, *answers: str) -> Any:
+    function, if_unreadable = _OPERATIONS[operation]
     signal.alarm(WALL_SECONDS + 1)  # ends this process if it is stuck and the parent is no longer there to kill it
     try:
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
         try:
-            return expressions.size(*answers) if operation == "size" else expressions.equal(*answers)
+            return function(*answers)
         finally:
             signal.setitimer(signal.ITIMER_PROF, 0)
     except (_OutOfTime, MemoryError, OverflowError, RecursionError):
         return None
     except Exception:  # noqa: BLE001 - latex2sympy raises a bare Exception for text that is not mathematics
-        return ("unreadable", 0.0) if operation == "size" else False
+        return if_unreadable
     finally:
         signal.alarm(0)
 

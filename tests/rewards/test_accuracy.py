@@ -8,7 +8,8 @@ import pytest
 from maxent_grpo.errors import UserError
 from maxent_grpo.rewards import accuracy_reward, accuracy_strict_reward
 
-CASES = [json.loads(line) for line in (Path(__file__).parent / "answers.jsonl").read_text("utf-8").splitlines()]
+FILES = [Path(__file__).parent / name for name in ("answers.jsonl", "more-answers.jsonl")]
+CASES = [json.loads(line) for file in FILES for line in file.read_text("utf-8").splitlines()]
 
 # gold, boxed answers that are paid, boxed answers that are not
 BOXED = [

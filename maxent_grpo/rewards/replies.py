@@ -1,0 +1,51 @@
+"""The reply as the model continued it: the one text that built-in rewards, modes and saved evaluations read."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from maxent_grpo.rewards.answers import REASONING_OPENS, completion_text
+
+# A prompt opens the reasoning if it ends in the tag, or in a turn that begins with the tag and a few words.
+_OPENED = re.compile(
+    rf"(?:{REASONING_OPENS.pattern}\s*|(?:(?<=[\n>])|(?<=assistant: )){REASONING_OPENS.pattern}\s*[^\n<]*)\Z",
+    re.IGNORECASE,
+)
+_TAIL_LENGTH = 300
+
+
+def reply_texts(completions: Sequence[Any], kwargs: Mapping[str, Any]) -> list[str]:
+    """`reply_text` of each completion, from the keywords that a reward function is called with."""
+    names = {"prompt": "prompts", "prefill": "prefill", "template_opening": "template_opening"}
+    columns = {key: kwargs[name] for key, name in names.items() if kwargs.get(name) is not None}
+    return [
+        reply_text(completion, {key: column[index] for key, column in columns.items()})
+        for index, completion in enumerate(completions)
+    ]
+
+
+def reply_text(completion: Any, row: Mapping[str, Any]) -> str:
+    """What the model wrote, after the part of its turn that was written for it.
+
+    Args:
+        row: The data row. Its `prefill` counts if the `prompt` ends in it. `template_opening`, which the trainer adds,
+            is the reasoning tag that the chat template puts after a conversation.
+    """
+    text, prompt = completion_text(completion), row.get("prompt") or ""
+    if not isinstance(prompt, str):
+        # Where TRL has parsed the reasoning out, `completion_text` has put both of its tags back.
+        is_parsed = not isinstance(completion, str) and any(turn.get("reasoning_content") for turn in completion[-1:])
+        return (
+            text
+            if is_parsed
+            else (row.get("template_opening") or opened_reasoning(completion_text(prompt[-1:]))) + text
+        )
+    prefill = row.get("prefill")
+    prefill = prefill if isinstance(prefill, str) and prompt.endswith(prefill) else ""
+    return opened_reasoning(prompt.removesuffix(prefill)) + prefill + text
+
+
+def opened_reasoning(prompt: str) -> str:
+    """The end of the prompt from the tag on, if it opens the reasoning: the completion then has to close it."""
+    opened = _OPENED.search(prompt[-_TAIL_LENGTH:])
+    return opened[0] if opened else ""
