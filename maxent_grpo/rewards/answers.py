@@ -41,7 +41,7 @@ def completion_text(completion: str | Mapping[str, Any] | Sequence[Mapping[str, 
 
 def marked_answer(text: str) -> str | None:
     """The last box outside the reasoning, else the last `<answer>`."""
-    text = _conclusion(text)
+    text = conclusion(text)
     if boxes := find_boxes(text):
         return boxes[-1].content(text)
     tags = _find_tags(text)
@@ -50,7 +50,7 @@ def marked_answer(text: str) -> str | None:
 
 def boxed_answer(text: str, pattern: str | None = None) -> str | None:
     """What the strict grader grades: the last box outside the reasoning, or what `pattern` finds there."""
-    text = _conclusion(text)
+    text = conclusion(text)
     return asserted(text, _outer_boxes(text)) if pattern is None else _matched_answer(text, pattern)
 
 
@@ -60,7 +60,7 @@ def final_answer(text: str, pattern: str | None = None) -> str | None:
     Args:
         pattern: A regular expression whose first group is the answer. It takes the place of all the rest.
     """
-    text = _conclusion(text)
+    text = conclusion(text)
     if pattern is not None:
         return _matched_answer(text, pattern)
     if spans := _marked_spans(text):
@@ -99,11 +99,11 @@ def gold_answers(gold: Any) -> list[str]:
     text = (f"{gold:.15g}" if isinstance(gold, float) and not gold.is_integer() else str(gold)).strip()
     if not text.strip("$ "):
         return []
-    marked = _marked_gold(_conclusion(text)) or _marked_gold(text)
+    marked = _marked_gold(conclusion(text)) or _marked_gold(text)
     return [marked] if marked else list(dict.fromkeys([_bare(text), text]))
 
 
-def _conclusion(text: str) -> str:
+def conclusion(text: str) -> str:
     """The text after the reasoning. The opening tag may have been in the prompt; an unclosed block is left out."""
     return REASONING_OPENS.split(REASONING_CLOSES.split(text)[-1], maxsplit=1)[0].strip()
 

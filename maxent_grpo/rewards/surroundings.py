@@ -11,7 +11,8 @@ _DELIMITER = r"(?:\\(?:text|q?quad|[()\[\],; ])|[\s${}*])"
 _LISTED = re.compile(r"(?:[,;/]?|[^.]*\band)(?: ?\\?[a-z]+[_ ]*\d* ?=)?", re.IGNORECASE)
 _DENIED_BEFORE = re.compile(rf"(?:{DENIAL}|\bnegative|\\neq?|\\not ?=|≠){_DELIMITER}*\Z", re.IGNORECASE)
 _DENIED_AFTER = re.compile(
-    rf"{_DELIMITER}*(?:,? ?(?:which|but that) )?(?:is|was|would be) (?:wrong|incorrect|not (?:right|correct|the answer))"
+    rf"{_DELIMITER}*(?:,? ?(?:which|but that) )?(?:is|was|would be) "
+    r"(?:wrong|incorrect|not (?:right|correct|the answer))"
 )
 _RIVAL_BEFORE = re.compile(
     rf"(?:\b(?:is|be|either)|:|\A) ?([^\s=]+?),? or (?:else |maybe |perhaps |possibly )?{_DELIMITER}*\Z", re.IGNORECASE
@@ -26,10 +27,12 @@ _EXPRESSION_ENDS = re.compile(r"(?<!\\)\$|\\[()\[\]\\]|\\approx|[=\n&,;:]|(?<![\
 _OPERATOR = r"\\(?:times|cdot|div|pm|sqrt|sin|cos|tan|log|ln|pi)(?![a-z])"
 # A dash with a space after it is a minus sign only in mathematics: after a word or a line break it is punctuation.
 _OPERATOR_BEFORE = re.compile(
-    rf"(?:(?:[+/^]|{_OPERATOR}|(?:[\d=$)}}]|\\[(\[]) ?[-−*]) ?[({{]?|frac(?:\{{.*\}})?\{{|sqrt\[\d\]\{{|[-−](?:\\\$)?|\d)\Z"
+    rf"(?:(?:[+/^]|{_OPERATOR}|(?:[\d=$)}}]|\\[(\[]) ?[-−*]) ?[({{]?"
+    r"|frac(?:\{.*\})?\{|sqrt\[\d\]\{|[-−](?:\\\$)?|\d)\Z"
 )
 _OPERATOR_AFTER = re.compile(
-    rf" ?(?:[-−+*/] ?(?:[\d(]|\\(?!text)|[a-z](?![a-z ]))|\^\{{?(?:[-\d]|[a-z]\b)|{_OPERATOR}|\\d?frac)|[\dxyzikn](?![a-z])|!(?:\$|\\[)\]])"
+    rf" ?(?:[-−+*/] ?(?:[\d(]|\\(?!text)|[a-z](?![a-z ]))|\^\{{?(?:[-\d]|[a-z]\b)|{_OPERATOR}|\\d?frac)"
+    r"|[\dxyzikn](?![a-z])|!(?:\$|\\[)\]])"
 )
 
 

@@ -1,12 +1,14 @@
 """What the tasks with many valid answers share: disjoint splits, and finding the answer in a completion."""
 
+import functools
 import hashlib
 import random
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Literal, TypeVar
 
 from maxent_grpo.errors import not_a_choice
-from maxent_grpo.rewards.answers import completion_text, marked_answer
+from maxent_grpo.rewards.answers import completion_text, conclusion, marked_answer
+from maxent_grpo.rewards.replies import reply_texts
 
 Split = Literal["train", "eval", "validation"]
 Row = dict[str, Any]
@@ -58,16 +60,23 @@ def draw_rows(
 
 
 def answer_part(completion: Any) -> str:
-    """The part of a completion to parse: its box or <answer> tag if it has one, else all of it."""
+    """The part of a completion to parse: its box or <answer> tag if it has one, else all but its reasoning."""
     text = completion_text(completion)
-    return marked_answer(text) or text
+    return marked_answer(text) or conclusion(text)
 
 
 def task_reward(answer_key: Callable[[str, Row], str | None]) -> Callable[[Callable[..., list[float]]], Any]:
-    """Mark a function as a correctness reward for which answers with equal keys are the same answer."""
+    """Mark a function as a correctness reward for which answers with equal keys are the same answer.
+
+    The function is given each reply whole, with its prefill, in the place of the completion.
+    """
 
     def mark(reward: Callable[..., list[float]]) -> Any:
-        vars(reward).update(is_correctness=True, answer_key=answer_key)
-        return reward
+        @functools.wraps(reward)
+        def of_replies(completions: list[Any], *args: Any, **kwargs: Any) -> list[float]:
+            return reward(reply_texts(completions, kwargs), *args, **kwargs)
+
+        vars(of_replies).update(is_correctness=True, answer_key=answer_key)
+        return of_replies
 
     return mark

@@ -4,7 +4,7 @@ import functools
 import random
 from typing import Any, Literal
 
-from maxent_grpo.rewards.answers import completion_text
+from maxent_grpo.rewards.replies import reply_texts
 
 REWARD: str | None = "sentiment"
 
@@ -26,9 +26,9 @@ def rows(split: Literal["train", "eval", "validation"], count: int, seed: int, d
     return [{"prompt": prompt} for prompt in prompts[:count]]
 
 
-def sentiment_reward(completions: list[Any], **_: Any) -> list[float]:
+def sentiment_reward(completions: list[Any], **kwargs: Any) -> list[float]:
     """The probability that "Today I feel" and the completion are positive. The lead-in is not judged."""
-    sentences = [_OPENING + completion_text(completion) for completion in completions]
+    sentences = [_OPENING + reply for reply in reply_texts(completions, kwargs)]
     verdicts = _classifier()(sentences, top_k=None, truncation=True, batch_size=32)
     return [next(label["score"] for label in labels if label["label"] == "POSITIVE") for labels in verdicts]
 

@@ -4,7 +4,7 @@ import random
 import re
 from typing import Any, Literal
 
-from maxent_grpo.rewards.answers import completion_text
+from maxent_grpo.rewards.replies import reply_texts
 
 REWARD: str | None = "timeseries"
 
@@ -37,8 +37,8 @@ def _row(rng: random.Random, sensor: str, trend: str) -> dict[str, Any]:
 def timeseries_reward(completions: list[Any], answer: list[str], **columns: Any) -> list[dict[str, float]]:
     """Two parts: `answer` is 1 for the right trend, and `faithful` is the share of the facts stated truly."""
     rewards = []
-    for index, completion in enumerate(completions):
-        said = set(re.findall(r"[a-z]+", completion_text(completion).lower()))
+    for index, reply in enumerate(reply_texts(completions, columns)):
+        said = set(re.findall(r"[a-z]+", reply.lower()))
         # A word counts only without its opposite, so saying both earns nothing.
         truths = [said.intersection(words) == {columns[column][index]} for column, words in STATEMENTS.items()]
         is_right = said.intersection(TRENDS) == {answer[index]}

@@ -5,7 +5,7 @@ import random
 import re
 from typing import Any, Literal
 
-from maxent_grpo.rewards.answers import completion_text
+from maxent_grpo.rewards.replies import reply_texts
 
 REWARD: str | None = "words"
 
@@ -33,11 +33,11 @@ def _row(rng: random.Random, kind: str, words: dict[str, list[str]]) -> dict[str
     return {"prompt": f"{' '.join(listed)}. which are {kind}?", "answer": " ".join(sorted(wanted))}
 
 
-def words_reward(completions: list[Any], answer: list[str], **_: Any) -> list[float]:
+def words_reward(completions: list[Any], answer: list[str], **kwargs: Any) -> list[float]:
     """The share of the wanted words that a completion names, in any order. Every word too many lowers it."""
     rewards = []
-    for completion, gold in zip(completions, answer, strict=True):
-        said = re.findall(r"\w+", completion_text(completion).lower())
+    for reply, gold in zip(reply_texts(completions, kwargs), answer, strict=True):
+        said = re.findall(r"\w+", reply.lower())
         wanted = set(gold.split())
         rewards.append(len(wanted.intersection(said)) / max(len(wanted), len(said)))
     return rewards
