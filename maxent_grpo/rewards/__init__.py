@@ -3,6 +3,7 @@
 from maxent_grpo.rewards.accuracy import accuracy_reward, accuracy_strict_reward
 from maxent_grpo.rewards.decorator import per_completion
 from maxent_grpo.rewards.formats import format_reward, reasoning_steps_reward, tag_count_reward
+from maxent_grpo.rewards.replies import reply_texts
 
 __all__ = [
     "accuracy_reward",
@@ -10,5 +11,6 @@ __all__ = [
     "format_reward",
     "per_completion",
     "reasoning_steps_reward",
+    "reply_texts",
     "tag_count_reward",
 ]

@@ -17,7 +17,7 @@ _BRACELESS_BOX = re.compile(r"\\boxed +([\w.-]*\w)")
 _EMPTY_BOX = re.compile(rf"{BOX_OPENING.pattern}\s*\}}")
 # GSM8K's two conventions. `####` also opens a Markdown heading, so short of the last line only a value counts.
 _LAST_LINE_MARK = re.compile(r"(?:####|^A:)(?!#)[ \t]*+([^\n#]++)\Z", re.MULTILINE)
-_HEADING = re.compile(r"#### *+(?!Yes|No\b|True|False)(?:[A-Z][a-z]|\*\*[A-Z])[^\n#=]*+\Z")
+_HEADING = re.compile(r"#### *+(?!yes|no\b|true|false)\**[a-z]{2}[^\n#=]*+\Z", re.IGNORECASE)
 _VALUE_MARK = re.compile(
     r"####[ \t]*+(?!\d+[.):]? \W*[A-Z][a-z]|\d+[.)] \w)([-$(]*+[\d\\][^\n#]*+|[A-J]\b\.?$)", re.MULTILINE
 )
@@ -67,7 +67,7 @@ def final_answer(text: str, pattern: str | None = None) -> str | None:
         answer = overruling(text[spans[-1].end :], asserted(text, spans))
         return _bare(answer) if answer and text[spans[-1].start] == "<" else answer
     if (marked := _line_answer(text)) is not None:
-        return marked
+        return overruling(text.rpartition("####")[2].partition("\n")[2] if "####" in text else "", marked)
     text = _EMPTY_BOX.sub("", text)
     return None if BOX_OPENING.search(text) else stated_answer(text)
 

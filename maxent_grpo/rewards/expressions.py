@@ -26,8 +26,8 @@ _BRACKETED_FACTOR = re.compile(
 # It reads \sin x \cos x as sin(x cos x).
 _FUNCTION = r"\\(?:sin|cos|tan|cot|sec|csc|ln)"
 _BARE_ARGUMENT = re.compile(rf"({_FUNCTION}) ?(\d*(?:[a-z]|\\theta|\\alpha)|[\d.]+\^\\circ)(?= ?{_FUNCTION})")
-# It drops primes and dots. A primed letter becomes a variable of its own; the rest cannot be read.
-_PRIMED = re.compile(r"(?<=[a-zA-Z])'+")
+# It drops primes, transposes and dots. A letter so marked becomes a variable of its own; the rest cannot be read.
+_PRIMED = re.compile(r"(?<=[a-zA-Z])(?:'+|\^T|\^\{T\})")
 _DROPPED = re.compile(r"(?:[)}]|_\w)'|\\ldots")
 _SET_BUILDER = re.compile(r"\\\{ ?[a-zA-Z] ?(?:\\in ?\\mathbb ?\{R\} ?)?(?:\\mid|\||:)(.+?)\\\}")
 _INEQUALITY = re.compile(r"[<>]|\\(?:[lg]eq?|[lg]eqslant|[lg]t|neq?)(?![a-z])")
@@ -125,7 +125,7 @@ def _parse(latex: str) -> Any:
         raise ValueError("The parser would leave out a part of this.")
     if "c" not in re.sub(r"\\[a-z]+", "", latex):  # A constant of integration comes in either case.
         latex = re.sub(r"(?<!\\mathbb\{)C", "c", latex)
-    latex = _PRIMED.sub(lambda primes: f"_{{{'p' * len(primes[0])}r}}", latex)
+    latex = _PRIMED.sub(lambda mark: "_{" + ("p" * mark[0].count("'") or "t") + "r}", latex)
     latex = _GROUPED_DIGITS.sub(lambda digits: digits[0].replace(",", ""), latex)
     latex = _BARE_ARGUMENT.sub(r"\1(\2)\\cdot ", latex)
     latex = _E_NOTATION.sub(r"(\1\\cdot10^{\2})", _BRACKETED_FACTOR.sub(r"\1\\cdot ", latex))

@@ -31,6 +31,8 @@ _REWRITES = [
         (r"\\(?:mathbf|boldsymbol)\{([a-zA-Z])\}", r" \1"),
         (r"\\(?:text(?:bf|it|rm|normal|sf)?|math(?:rm|bf|it)|mbox|boldsymbol)\s*\{", r"\\text{"),
         (r"^\s*(\\text\{)?(?i:(?:the )?(?:final )?answer(?: is:?|:))", r"\1"),
+        (r"^\s*(?:\\text\{\s*(?:negative|minus)\s*\}|(?:negative|minus) )", "-"),
+        (r"(?<=\d) \(\\?%\)", "%"),
         (r"\\text\{\s*([ei])\s*\}", r" \1"),
         (r"\b([ap])\.m\b\.?|(?<=\d )([AP])\.?M\b\.?", lambda time: f"{(time[1] or time[2]).lower()}m"),
         (r"\\text\{([-\d.,/ ]*|\s*\\?%\s*)\}", r"\1"),

@@ -9,7 +9,10 @@ from maxent_grpo.rewards.quantities import CHANGES_VALUE, SCALES, read_number
 _TAIL_LENGTH = 4000
 _NOISE = re.compile(r"<<[^<>\n]*>>|</?answer>|<\|\w+\|>|(?<!\w)\*\*|\*\*(?!\w)|`")
 _DISPLAY = re.compile(r"\\\[.{1,500}?\\\]|\$\$.{1,500}?\$\$", re.DOTALL)
-_SPOKEN_SIGN = re.compile(r"\b(?:negative|minus) (?=\$?[\d\\.])", re.IGNORECASE)
+_SPOKEN_SIGN = re.compile(r"\b(?:(negative|minus)|positive) (?=\$?[\d\\.])", re.IGNORECASE)
+_NAMED_CHOICE = re.compile(
+    r"(?:[Oo]ption |[Cc]hoice )?\(?\b([A-J])\)? is (?:the )?(?:correct|right) ?(?:answer|option|choice)?(?=\.|\Z)"
+)
 _ANNOUNCEMENT = re.compile(
     r"(?:\b(?:answers?|(?:the|correct|right|best) (?:option|choice))\b(?: to [^.\n]{1,60}?)? *"
     r"(?:(?P<verb>is|are|(?:would|will|must|should) be)\b *:?|[:=])|^[# ]*(?:final )?answer *\n)\s*"
@@ -17,8 +20,12 @@ _ANNOUNCEMENT = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _REMARK = re.compile(r"\b(?:(?:this|that) answer|hope|if|whether|is correct)\b", re.IGNORECASE)
-CORRECTION = re.compile(r"\b(?:no|not|wrong|incorrect|mistake|wait|sorry|actually|rather|instead)\b|n['’]t", re.I)
-_SENTENCE_END = re.compile(r"(?:(?<=[.!?])(?<!\\!)(?<!\\right\.)\s|\n)\s*+(?!or\b)", re.IGNORECASE)
+CORRECTION = re.compile(
+    r"\b(?:no|(?<!if )not|wrong|incorrect|mistake|wait|sorry|actually|rather|instead)\b|n['’]t", re.I
+)
+_SENTENCE_END = re.compile(
+    r"(?:(?<=[.!?])(?<!\\!)(?<!\\right\.)\s|\n)\s*+(?!or\b|(?:no|wait|actually),? it(?: is|'s) -?\d)", re.IGNORECASE
+)
 _REASON = re.compile(r",? (?:because|since|as(?! many| much)|which|so)\b")
 _VERDICT = re.compile(r"(yes|no|true|false)[,.!](?! *(?:or|wait)\b)", re.IGNORECASE)
 _MATH_WORDS = "|".join(["pi", "sqrt", "sin", "cos", "tan", "log", "ln", "percent", *SCALES])
@@ -55,7 +62,7 @@ def is_sentence(text: str) -> bool:
 def stated_answer(text: str) -> str | None:
     """What follows the last "the answer is", else the last value. Alternatives come back as one list."""
     text = _DISPLAY.sub(lambda math: " ".join(math[0].split()), _NOISE.sub("", text[-_TAIL_LENGTH:])).strip()
-    text = _SPOKEN_SIGN.sub("-", text)
+    text = _NAMED_CHOICE.sub(r"The answer is \1", _SPOKEN_SIGN.sub(lambda sign: "-" if sign[1] else "", text))
     if announcement := last_announcement(text):
         statement = first_sentence(text[announcement.end() :])
         if announced := plain_value(statement):

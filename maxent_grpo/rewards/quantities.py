@@ -32,7 +32,7 @@ _SPEEDS = {"mph": "mi/h", "kph": "km/h", "kmph": "km/h"}
 _EXPONENTS = {"square": 2, "sq": 2, "squared": 2, "cubic": 3, "cu": 3, "cubed": 3}
 _CURRENCIES = {r"\\\$|^-?\$[^$]*$": "dollar", "€": "euro", "£": "sterling", "¥": "yen", "₹": "rupee"}
 CHANGES_VALUE = (
-    r"(?:half|halves|thirds?|(?:four|fif|six|seven|eigh|nin|ten|twelf|[a-z]+teen|[a-z]+tie|hundred|thousand)ths?"
+    r"(?:half|halves|thirds?|(?:four|fif|six|seven|eigh|nin|ten|eleven|twelf|[a-z]+teen|[a-z]+tie|hundred|thousand|million)ths?"
     r"|factorial)\b"
 )
 # Words that change the value or hedge it, and so are no unit.
@@ -91,10 +91,10 @@ class Number(NamedTuple):
 
 def read_number(text: str) -> Number | None:
     """An integer, decimal, fraction, mixed number or number in scientific notation; None for anything else."""
-    if text.lower() in _COUNTS:
-        return Number(Fraction(_COUNTS[text.lower()]))
     sign = -1 if text.startswith("-") else 1
     text = text[1:].lstrip() if text.startswith(("-", "+")) else text
+    if text.lower() in _COUNTS:
+        return Number(Fraction(sign * _COUNTS[text.lower()]))
     if match := _SCIENTIFIC.fullmatch(text):
         digits, scale = match[1].replace(",", ""), Fraction(10) ** int("".join(match.groups("")[1:]) or 0)
         places = len(digits.partition(".")[2])

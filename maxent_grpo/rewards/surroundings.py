@@ -23,16 +23,19 @@ _RIVAL_AFTER = re.compile(
     r"(?:[ ,]+(?:else|maybe|perhaps|possibly|actually|wait|it's|it|is|could|might|may|be|the answer)\b)*+[ ,:}]+",
     re.IGNORECASE,
 )
-_EXPRESSION_ENDS = re.compile(r"(?<!\\)\$|\\[()\[\]\\]|\\approx|[=\n&,;:]|(?<![\\a-zA-Z])[a-zA-Z]{2,}|\.(?!\d)|\*\*")
-_OPERATOR = r"\\(?:times|cdot|div|pm|sqrt|sin|cos|tan|log|ln|pi)(?![a-z])"
-# A dash with a space after it is a minus sign only in mathematics: after a word or a line break it is punctuation.
+_HEDGE = re.compile(rf"(?:{ALTERNATIVE.pattern}|\b(?:vs\.?|otherwise|also be)(?!\w))[^.]*\Z", re.IGNORECASE)
+_INFERENCE = re.compile(r"\b(?:so|thus|therefore|hence|final)\b", re.IGNORECASE)
+_EXPRESSION_ENDS = re.compile(
+    r"((?<!\\)\$|\\[()\[\]\\]|\\approx|[=\n&,;:]|(?<![\\a-zA-Z])[a-zA-Z]{2,}|(?<!\d)\.(?!\d)|\.(?=\s)|\*\*)"
+)
+_MATH_OPENINGS = ("$", r"\(", r"\[", "=")
+_OPERATOR = r"\\(?:times|cdot|div|pm|sqrt|sin|cos|tan|log(?:_\S+)?|ln|pi)(?![a-z])"
 _OPERATOR_BEFORE = re.compile(
-    rf"(?:(?:[+/^]|{_OPERATOR}|(?:[\d=$)}}]|\\[(\[]) ?[-−*]) ?[({{]?"
-    r"|frac(?:\{.*\})?\{|sqrt\[\d\]\{|[-−](?:\\\$)?|\d)\Z"
+    rf"(?:(?:[+/^]|{_OPERATOR}) ?[({{]?|frac(?:\{{.*\}})?\{{|sqrt\[\d\]\{{|[-−](?:\\\$)?|\d\.?)\Z"
 )
 _OPERATOR_AFTER = re.compile(
-    rf" ?(?:[-−+*/] ?(?:[\d(]|\\(?!text)|[a-z](?![a-z ]))|\^\{{?(?:[-\d]|[a-z]\b)|{_OPERATOR}|\\d?frac)"
-    r"|[\dxyzikn](?![a-z])|!(?:\$|\\[)\]])"
+    rf"(?:(?:\\right)?\))? ?(?:[-−+*/] ?(?:[\d(]|\\(?!text)|[a-z](?![a-z ]))|\^\{{?(?:[-\d]|[a-z]\b)|{_OPERATOR})"
+    r"| ?\\d?frac|\.?\d|[xyzikn](?![a-z])|!(?:\$|\\[)\]])"
 )
 
 
@@ -41,7 +44,8 @@ def listed(text: str, spans: list[Span]) -> list[Span]:
     first = len(spans) - 1
     while first:
         gap = " ".join(re.sub(_DELIMITER, " ", text[spans[first - 1].end : spans[first].start]).split())
-        if len(gap) > _REACH or CORRECTION.search(gap) or not (_LISTED.fullmatch(gap) or _is_hedge(gap)):
+        is_joined = _LISTED.fullmatch(gap) or (_HEDGE.search(gap[-_REACH:]) and not _INFERENCE.search(gap))
+        if len(gap) > _REACH or CORRECTION.search(gap) or not is_joined:
             break
         first -= 1
     return spans[first:]
@@ -56,7 +60,7 @@ def asserted(text: str, spans: list[Span]) -> str | None:
     answers = [_whole_expression(text, span) for span in spans]
     after = _RIVAL_AFTER.match(text, spans[-1].end, spans[-1].end + _REACH)
     own = answers[-1] + (rf" \text{{ {after['unit']}}}" if after and after["unit"] else "")
-    if after and (rival := plain_value(first_sentence(text[after.end() :]))) and _is_short(rival):
+    if after and (rival := _rival(text, after)):
         answers += [] if restates(own, rival, set_off=bool(after["pause"].strip(" $}"))) else [rival]
     if before := _RIVAL_BEFORE.search(text, max(spans[0].start - _REACH, 0), spans[0].start):
         own = answers[0] + ("%" if re.match(r"\$?\\?%", text[spans[0].end :]) else "")
@@ -65,22 +69,22 @@ def asserted(text: str, spans: list[Span]) -> str | None:
 
 
 def overruling(after: str, answer: str | None) -> str | None:
-    """The value that the text after a box calls the final answer, if it is another; else the box's answer."""
+    """The value that the text after a box calls the final or corrected answer, if it is another; else `answer`."""
     found = last_announcement(after)
-    if found and after[: found.start()].lower().endswith("final "):
+    lead = after[: found.start()][-_REACH:].rpartition(".")[2] if found else ""
+    if found and (lead.lower().endswith("final ") or CORRECTION.search(lead)):
         final = plain_value(first_sentence(after[found.end() :]).replace("**", ""))
         if final and re.search(r"\d", final) and not (answer and restates(answer, final, set_off=True)):
             return final
     return answer
 
 
-def _is_hedge(gap: str) -> bool:
-    return bool(ALTERNATIVE.search(gap)) and not re.search(r"\b(?:so|thus|therefore|hence|final)\b", gap, re.IGNORECASE)
-
-
-def _is_short(rival: str) -> bool:
-    """Whether it is a value or one word. Several words are a remark, as in "or so it seems"."""
-    return rival != "so" and not re.match(r"[^\W\d]{2,}[ ,]|an? ", rival)
+def _rival(text: str, lead: re.Match[str]) -> str | None:
+    """The value after "or" or "no, it is", or the one word after "or". More words are a remark: "or so it seems"."""
+    rival = plain_value(re.split(r",? (?:if|when|depending)\b", first_sentence(text[lead.end() :]))[0])
+    if rival and re.match(r"(?:[^\W\d]{2,}|an?(?= ))(?![\w(])", rival):
+        return rival if rival.isalpha() and rival != "so" and re.search(r"\bor\b", lead[0]) else None
+    return rival
 
 
 def _is_denied(text: str, span: Span) -> bool:
@@ -90,7 +94,9 @@ def _is_denied(text: str, span: Span) -> bool:
 
 def _whole_expression(text: str, span: Span) -> str:
     before, after = text[max(span.start - _REACH, 0) : span.start], text[span.end : span.end + _REACH]
-    left = _EXPRESSION_ENDS.split(before)[-1] if _OPERATOR_BEFORE.search(before) else ""
-    if not (left or _OPERATOR_AFTER.match(after)):
+    *_, opening, left = ["", *_EXPRESSION_ENDS.split(before)]
+    # Outside mathematics, a dash or a star with a space after it is punctuation.
+    has_operator = _OPERATOR_BEFORE.search(left) or (opening in _MATH_OPENINGS and left.rstrip().endswith(tuple("-−*")))
+    if not text.startswith(("\\boxed", "\\fbox"), span.start) or not (has_operator or _OPERATOR_AFTER.match(after)):
         return span.content(text)
     return f"{left}({span.content(text)}){_EXPRESSION_ENDS.split(after)[0]}".strip()
