@@ -73,7 +73,7 @@ def overruling(after: str, answer: str | None) -> str | None:
     found = last_announcement(after)
     lead = after[: found.start()][-_REACH:].rpartition(".")[2] if found else ""
     if found and (lead.lower().endswith("final ") or CORRECTION.search(lead)):
-        final = plain_value(first_sentence(after[found.end() :]).replace("**", ""))
+        final = plain_value(re.sub(r"\*\*|\\?\"", "", first_sentence(after[found.end() :])))
         if final and re.search(r"\d", final) and not (answer and restates(answer, final, set_off=True)):
             return final
     return answer
