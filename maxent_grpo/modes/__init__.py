@@ -1,0 +1,1 @@
+"""What counts as a success, and which successes are the same solution."""

@@ -1,0 +1,137 @@
+"""Call a user's `mode_key` or `mode_clusters`, and report every fault under the function's name."""
+
+import asyncio
+import dataclasses
+import functools
+import inspect
+import os
+import reprlib
+import threading
+import traceback
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence, Set
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+from maxent_grpo.errors import UserError
+from maxent_grpo.importing import load_callable
+
+Row = Mapping[str, Any]
+
+
+class UserFunction:
+    """The function `f(first, row)` that `option` holds, or names as `file.py:name` or `module:name`."""
+
+    def __init__(self, option: str, function: str | Callable[..., object], first_parameter: str) -> None:
+        loaded = load_callable(option, function) if isinstance(function, str) else function
+        if not callable(loaded):
+            raise UserError(f"{option}: {loaded!r} is not a function, nor the name of one.")
+        self._option, self._function = option, loaded
+        self.name = function if isinstance(function, str) else _name_of(function)
+        try:
+            inspect.signature(loaded).bind(first_parameter, "row")
+        except TypeError as error:
+            raise self.fault(f"must take two arguments, ({first_parameter}, row): {error}") from error
+        except ValueError:  # a function written in C may not tell its signature
+            pass
+
+    def fault(self, what: str) -> UserError:
+        return UserError(f"{self._option}: the function {self.name!r} {what}.")
+
+    def call_each(self, calls: Iterable[tuple[object, Row]]) -> list[object]:
+        """The result of each call. Those of an async function are awaited concurrently."""
+        try:
+            results = [self._function(first, row) for first, row in calls]
+            if any(map(inspect.isawaitable, results)):
+                results = self._await_all(results)
+            return [list(result) if isinstance(result, Iterator) else result for result in results]
+        except (Exception, SystemExit) as error:
+            raise self._raised(error) from error
+
+    def _await_all(self, pending: list[Awaitable[object]]) -> list[object]:
+        async def outcome(call: Awaitable[object]) -> object:
+            try:
+                return await call
+            except SystemExit as error:  # it would end the loop's thread, and leave the caller waiting
+                raise RuntimeError(f"it called exit({error.code!r})") from error
+
+        async def gather() -> list[object]:
+            tasks = [asyncio.ensure_future(outcome(call)) for call in pending]
+            try:
+                return await asyncio.gather(*tasks)
+            finally:
+                for task in tasks:
+                    task.cancel()
+
+        future = asyncio.run_coroutine_threadsafe(gather(), _event_loop(os.getpid()))
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+
+    def _raised(self, error: BaseException) -> UserError:
+        # The command line shows no traceback, so the message says where.
+        code = getattr(self._function, "__code__", None)
+        frames = traceback.extract_tb(error.__traceback__)
+        last = ([frame for frame in frames if code and frame.filename == code.co_filename] or frames)[-1]
+        return self.fault(f"raised {type(error).__name__}: {error} (at {last.filename}, line {last.lineno})")
+
+    def spell(self, key: object) -> str:
+        """A key as text that is the same in every process, and the same for equal keys, such as 1 and 1.0."""
+        key = _plain(key)
+        return str.__str__(key) if isinstance(key, str) else self._spell_part(key)
+
+    def _spell_part(self, key: object) -> str:
+        key = _plain(key)
+        if isinstance(key, str):
+            return str.__repr__(key)
+        if isinstance(key, int | float | Fraction | Decimal):
+            return _spell_number(key)
+        if isinstance(key, Mapping):
+            items = (f"{self._spell_part(name)}: {self._spell_part(value)}" for name, value in key.items())
+            return f"{{{', '.join(sorted(items))}}}"
+        if isinstance(key, Set):
+            return f"{{{', '.join(sorted(map(self._spell_part, key)))}}}"
+        if isinstance(key, Sequence) and not isinstance(key, bytes):
+            return f"({', '.join(map(self._spell_part, key))})"
+        if dataclasses.is_dataclass(key):
+            fields = [getattr(key, field.name) for field in dataclasses.fields(key) if field.compare]
+            return type(key).__name__ + self._spell_part(fields)
+        if " at 0x" in repr(key):
+            raise self.fault(
+                f"returned {reprlib.repr(key)}, which cannot be compared between processes. Return text, a number, "
+                "or a tuple or set of those"
+            )
+        return repr(key)
+
+
+def _plain(key: object) -> object:
+    """NumPy's and torch's values as Python's."""
+    return key.tolist() if hasattr(key, "tolist") else key
+
+
+def _spell_number(number: float | Fraction | Decimal) -> str:
+    try:
+        exact = Fraction(number)
+    except (ValueError, OverflowError):  # NaN or an infinity
+        return str(float(number))
+    if exact.denominator == 1:
+        return str(Decimal(exact.numerator))  # `str` refuses very long integers
+    return str(float(exact)) if float(exact) == exact else str(exact)
+
+
+def _name_of(function: object) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return getattr(function, "__name__", type(function).__name__)
+
+
+@functools.cache
+def _event_loop(process_id: int) -> asyncio.AbstractEventLoop:
+    """One loop for the life of a process, since a judge's client is tied to the loop that first used it.
+
+    It has a thread of its own, because in a notebook the caller's thread already runs a loop.
+    """
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="mode functions", daemon=True).start()
+    return loop

@@ -1,0 +1,60 @@
+"""`mode_key: text`: the answer as it is written. Nothing is evaluated."""
+
+import re
+import unicodedata
+
+from maxent_grpo.rewards.answers import REASONING_CLOSES, REASONING_OPENS
+from maxent_grpo.rewards.boxes import find_boxes
+
+_ANSWER_TAG = re.compile(r"<answer>((?:(?!</?answer>).)*+)</answer>", re.IGNORECASE | re.DOTALL)
+# A space counts only where it parts two words or numbers: "1 23" is not "12 3".
+_LOOSE_SPACE = re.compile(r"(?<!\w) | (?!\w)")
+_WRAPPED = re.compile(r"\\\((.*)\\\)|\\\[(.*)\\\]|(?:\\text(?:bf|it)?)?\{([^{}]*)\}|\(([^()]*)\)|\[([^\[\]]*)\]")
+_INTERVAL = re.compile(r"[(\[][^,]*,[^,]*[)\]]")
+_DEEPEST_WRAPPING = 4
+# Marks that belong to the answer, as in -3, .5, -x, -\pi, 50% and C#.
+_OWN_START = re.compile(r"-(?:\.?\d|[\\(]|[a-z]\b)|(?<!\.)\.\d")
+_OWN_END = re.compile(r"(?<=\d) ?%|(?<=^[a-z])[#-]")
+
+
+def reply_of(text: str) -> str:
+    """What follows the reasoning. Its opening tag may have been in the prompt; an unclosed block is left out."""
+    return REASONING_OPENS.split(REASONING_CLOSES.split(text)[-1], maxsplit=1)[0].strip()
+
+
+def text_key(text: str) -> str:
+    """The last box or answer tag, else the reply, without case, loose space, and the punctuation around it."""
+    answer = unicodedata.normalize("NFC", _written_answer(reply_of(text)).casefold()).replace("−", "-")
+    answer = _trim(" ".join(answer.split()))
+    for _ in range(_DEEPEST_WRAPPING):
+        wrapped = _WRAPPED.fullmatch(answer)
+        if not wrapped or _INTERVAL.fullmatch(answer) or not any(map(str.isalnum, answer)):
+            break
+        answer = _trim("".join(wrapped.groups("")))
+    return _LOOSE_SPACE.sub("", answer)
+
+
+def _written_answer(reply: str) -> str:
+    # The grader's `marked_answer` will not do: it cuts a sentence in a tag down to its last number.
+    marks = [(box.start, box.content(reply)) for box in find_boxes(reply)[-1:]]
+    marks += [(tag.start(), tag[1]) for tag in _ANSWER_TAG.finditer(reply) if tag[1].strip()]
+    return max(marks)[1] if marks else reply
+
+
+def _trim(answer: str) -> str:
+    """Without the punctuation at either end. An answer that is nothing else, such as "?!", stays whole."""
+    start = 0
+    while start < len(answer) and _is_fringe(answer[start]) and not _OWN_START.match(answer, start):
+        start += 1
+    rest = answer[start:]
+    end = len(rest)
+    while end and _is_fringe(rest[end - 1]):
+        end -= 1
+    own_end = _OWN_END.match(rest, end)
+    return rest[: own_end.end() if own_end else end] or answer
+
+
+def _is_fringe(character: str) -> bool:
+    """Space, punctuation, quotes, and the marks around Markdown and LaTeX. Brackets come off only in pairs."""
+    category = unicodedata.category(character)
+    return character in " `$" or category == "Cf" or (category[0] == "P" and character not in "()[]{}\\")
