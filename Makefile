@@ -29,5 +29,5 @@ $(VENV)/.package: pyproject.toml constraints.txt
 	touch $@
 
 $(VENV)/.tools: $(VENV)/.package
-	DS_ACCELERATOR=cpu $(INSTALL) --editable '.[dev,deepspeed]'
+	DS_ACCELERATOR=cpu $(INSTALL) --editable '.[dev,deepspeed,embedding]'
 	touch $@

@@ -8,7 +8,7 @@ import os
 import reprlib
 import threading
 import traceback
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
@@ -48,10 +48,10 @@ class UserFunction:
         except (Exception, SystemExit) as error:
             raise self._raised(error) from error
 
-    def _await_all(self, pending: list[Awaitable[object]]) -> list[object]:
-        async def outcome(call: Awaitable[object]) -> object:
+    def _await_all(self, pending: list[object]) -> list[object]:
+        async def outcome(call: object) -> object:
             try:
-                return await call
+                return await call if inspect.isawaitable(call) else call
             except SystemExit as error:  # it would end the loop's thread, and leave the caller waiting
                 raise RuntimeError(f"it called exit({error.code!r})") from error
 

@@ -20,7 +20,7 @@ Groups = Sequence[tuple[Sequence[str], Row]]
 
 RULE_NAMES = ("answer", "text", "code", "steps", "embedding")
 DEFAULT_EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-DEFAULT_SIMILARITY = 0.9
+DEFAULT_SIMILARITY = 0.7
 _KEYS = {"text": text_key, "code": code_key, "steps": steps_key}
 
 

@@ -17,11 +17,13 @@ _REWRITES = [
 _DECIMAL = r"(?:\d{1,3}(?:,\d{3}){1,20}(?!\d)|\d{1,60})(?:\.\d{1,60})?|\.\d{1,60}"
 _LATEX_FRACTION = r"(?:\d{1,9} ?)?\\frac\{\d{1,60}\}\{\d{1,60}\}"
 _NUMBER = rf"{_LATEX_FRACTION}|(?:\d{{1,9}} (?=\d+/))?(?:{_DECIMAL})(?: ?/ ?(?:{_DECIMAL}))?"
-_RESULT = re.compile(rf"(?:(?<![=<>!])=|≈|\\approx)\s?\s?(-?) ?((?>{_NUMBER}))(?!\d)")
+_RESULT = re.compile(rf"(?:(?<![=<>!])=|≈|\\approx|\bequals)\s?\s?(-?) ?((?>{_NUMBER}))(?!\d)")
 # In `total = 5 apples + 3 apples = 8` and `y = 2x`, the number after the first sign only begins a calculation.
 _UNIT = r"(?:[ /]?(?!(?:and|so|then|x)\b)[^\W\d]{1,20}+\}?){0,4}"
 _OPERATOR = r"(?:[-+*/×÷·^]|\\(?:times|cdot|div)|x(?=[ \d]))"
-_CALCULATION = re.compile(rf"[xyz]\b|\(|\\(?:pi|sqrt)|[%}}]?{_UNIT} ?{_OPERATOR} ?(?:[-.]?\d|\(|\\frac|[a-z]\b)")
+_CALCULATION = re.compile(
+    rf"[xyz]\b|\(|\\(?:pi|sqrt)|% of \d|[%}}]?{_UNIT} ?{_OPERATOR} ?(?:[-.]?\d|\(|\\frac|[a-z]\b)"
+)
 
 
 def steps_key(text: str) -> str:

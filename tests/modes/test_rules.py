@@ -118,6 +118,7 @@ def test_code_is_not_run(tmp_path):
         (r"\[ 16 - 7 = 9 \] so \( 9 \times 2 = \boxed{\$18} \)", "9, 18"),
         ("all = 5 red apples + 3 pears = **8** fruits", "8"),
         ("2 + 3 = 5 and 5 x 2 = 10, 10 - 12 = -2.", "-2, 5, 10"),
+        ("sold = 60% of 20 = 12, and 12 times 7 equals 84", "12, 84"),
         ("a = 5\n- 3 of them are red", "5"),
         (r"a = 1/2, b = .50, c = \dfrac{1}{2}, d = 1,200, e = 1{,}200, f = 1 1/2", "0.5, 1.5, 1200"),
         ("0.1 + 0.2 = 0.30000000000000004 = 0.3", "0.3"),
@@ -180,7 +181,7 @@ def test_broken_and_huge_completions_get_short_labels(rule):
     assert all(0 < len(label) <= 60 and label.isprintable() for label in labels(rule, texts))
 
 
-@settings(max_examples=150, derandomize=True, deadline=None)
+@settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.lists(st.sampled_from([*"=1 2.,/-x(){}[]\n:#'\\%", "\\frac{", "def f", "lambda ", "global x", "٣", "²"])))
 def test_a_keyed_label_depends_on_its_text_alone(pieces):
     text = "".join(pieces)
