@@ -11,17 +11,23 @@ from maxent_grpo.modes.functions import Row, UserFunction
 from maxent_grpo.modes.labels import label_clusters, label_of
 from maxent_grpo.modes.programs import code_key
 from maxent_grpo.modes.steps import steps_key
-from maxent_grpo.modes.text import reply_of, text_key
+from maxent_grpo.modes.text import own_words, text_key
 from maxent_grpo.rewards.answers import final_answer
 from maxent_grpo.rewards.equivalence import cluster_answers
+from maxent_grpo.rewards.replies import reply_text
 
-# For each prompt, the texts of its successes and its row of the data.
+# For each prompt, the `reply_text` of each success, which starts with any prefill, and the row of the data.
 Groups = Sequence[tuple[Sequence[str], Row]]
 
 RULE_NAMES = ("answer", "text", "code", "steps", "embedding")
 DEFAULT_EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 DEFAULT_SIMILARITY = 0.7
-_KEYS = {"text": text_key, "code": code_key, "steps": steps_key}
+# Each takes a reply, and the start of it that was written for the model.
+_KEYS: dict[str, Callable[[str, str], str]] = {
+    "text": text_key,
+    "code": lambda text, _: code_key(text),
+    "steps": lambda text, _: steps_key(text),
+}
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,7 @@ def build_rule(
     mode_clusters: str | Callable[..., object] | None = None,
     embedding_model: str = DEFAULT_EMBEDDING_MODEL,
     similarity: float = DEFAULT_SIMILARITY,
+    answer_pattern: str | None = None,
 ) -> Rule:
     """The rule that the options ask for, or a UserError if it cannot work. `mode_clusters` replaces `mode_key`."""
     if mode_clusters is not None:
@@ -57,36 +64,46 @@ def build_rule(
     if mode_key in _KEYS:
         return Rule(mode_key, True, functools.partial(_by_key, _KEYS[mode_key]))
     if mode_key == "answer":
-        return Rule(mode_key, False, _by_answer)
+        return Rule(mode_key, False, functools.partial(_by_answer, answer_pattern))
     if mode_key == "embedding":
         return Rule(mode_key, False, functools.partial(_by_embedding, load_encoder(embedding_model), similarity))
     raise not_a_choice("mode_key", mode_key, ["auto", *RULE_NAMES, "file.py:name", "module:name"])
 
 
-def _by_key(key: Callable[[str], str], groups: Groups) -> list[list[str]]:
-    labels = {text: label_of(key(text)) for text in {text for texts, _ in groups for text in texts}}
-    return [[labels[text] for text in texts] for texts, _ in groups]
+def _opening(row: Row) -> str:
+    return reply_text("", row)
 
 
-def _by_answer(groups: Groups) -> list[list[str]]:
+def _completions(texts: Sequence[str], row: Row) -> list[str]:
+    """A user's function gets what their reward function got: the model's own text, without the prefill."""
+    opening = _opening(row)
+    return [text.removeprefix(opening) for text in texts]
+
+
+def _by_key(key: Callable[[str, str], str], groups: Groups) -> list[list[str]]:
+    labels = [{text: label_of(key(text, _opening(row))) for text in set(texts)} for texts, row in groups]
+    return [[known[text] for text in texts] for (texts, _), known in zip(groups, labels, strict=True)]
+
+
+def _by_answer(pattern: str | None, groups: Groups) -> list[list[str]]:
     # A success in which the grader finds no answer is compared as a whole, so that its copies are still one mode.
-    answers = [[final_answer(text) or text.strip() for text in texts] for texts, _ in groups]
+    answers = [[final_answer(text, pattern) or text.strip() for text in texts] for texts, _ in groups]
     return [label_clusters(group, cluster_answers(list(group))) for group in answers]
 
 
 def _by_embedding(encode: Encoder, similarity: float, groups: Groups) -> list[list[str]]:
-    replies = [[reply_of(text) or text.strip() for text in texts] for texts, _ in groups]
+    replies = [[own_words(text, _opening(row)) or text.strip() for text in texts] for texts, row in groups]
     return list(map(label_clusters, replies, cluster_by_cosine(replies, encode, similarity)))
 
 
 def _by_user_key(function: UserFunction, groups: Groups) -> list[list[str]]:
-    keys = iter(function.call_each((text, row) for texts, row in groups for text in texts))
+    keys = iter(function.call_each((text, row) for texts, row in groups for text in _completions(texts, row)))
     return [[label_of(function.spell(next(keys))) for _ in texts] for texts, _ in groups]
 
 
 def _by_user_clusters(judge: UserFunction, groups: Groups) -> list[list[str]]:
     # A judge may cost money, and a lone text needs none.
-    verdicts = iter(judge.call_each((list(texts), row) for texts, row in groups if len(texts) > 1))
+    verdicts = iter(judge.call_each((_completions(texts, row), row) for texts, row in groups if len(texts) > 1))
     return [
         label_clusters(texts, _checked_clusters(judge, next(verdicts), len(texts)) if len(texts) > 1 else texts)
         for texts, _ in groups

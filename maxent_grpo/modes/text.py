@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from maxent_grpo.rewards.answers import REASONING_CLOSES, REASONING_OPENS
+from maxent_grpo.rewards.answers import conclusion
 from maxent_grpo.rewards.boxes import find_boxes
 
 _ANSWER_TAG = re.compile(r"<answer>((?:(?!</?answer>).)*+)</answer>", re.IGNORECASE | re.DOTALL)
@@ -17,14 +17,15 @@ _OWN_START = re.compile(r"-(?:\.?\d|[\\(]|[a-z]\b)|(?<!\.)\.\d")
 _OWN_END = re.compile(r"(?<=\d) ?%|(?<=^[a-z])[#-]")
 
 
-def reply_of(text: str) -> str:
-    """What follows the reasoning. Its opening tag may have been in the prompt; an unclosed block is left out."""
-    return REASONING_OPENS.split(REASONING_CLOSES.split(text)[-1], maxsplit=1)[0].strip()
+def own_words(text: str, opening: str) -> str:
+    """What follows the reasoning, less the `opening` that was written for the model."""
+    return conclusion(text).removeprefix(conclusion(opening)).strip()
 
 
-def text_key(text: str) -> str:
+def text_key(text: str, opening: str = "") -> str:
     """The last box or answer tag, else the reply, without case, loose space, and the punctuation around it."""
-    answer = unicodedata.normalize("NFC", _written_answer(reply_of(text)).casefold()).replace("−", "-")
+    answer = _written_mark(conclusion(text)) or own_words(text, opening)
+    answer = unicodedata.normalize("NFC", answer.casefold()).replace("−", "-")
     answer = _trim(" ".join(answer.split()))
     for _ in range(_DEEPEST_WRAPPING):
         wrapped = _WRAPPED.fullmatch(answer)
@@ -34,11 +35,11 @@ def text_key(text: str) -> str:
     return _LOOSE_SPACE.sub("", answer)
 
 
-def _written_answer(reply: str) -> str:
+def _written_mark(reply: str) -> str | None:
     # The grader's `marked_answer` will not do: it cuts a sentence in a tag down to its last number.
     marks = [(box.start, box.content(reply)) for box in find_boxes(reply)[-1:]]
     marks += [(tag.start(), tag[1]) for tag in _ANSWER_TAG.finditer(reply) if tag[1].strip()]
-    return max(marks)[1] if marks else reply
+    return max(marks)[1] if marks else None
 
 
 def _trim(answer: str) -> str:

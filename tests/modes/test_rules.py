@@ -13,8 +13,9 @@ from maxent_grpo.modes import embedding, rules
 from maxent_grpo.modes.rules import build_rule
 
 
-def labels(rule, texts):
-    return build_rule(rule).label_groups([(texts, {})])[0]
+def labels(rule, texts, prefill="", **options):
+    row = {"prompt": f"Go.\n{prefill}", "prefill": prefill}
+    return build_rule(rule, **options).label_groups([([prefill + text for text in texts], row)])[0]
 
 
 def assert_modes(rule, modes):
@@ -56,6 +57,19 @@ def test_answer_is_the_graders_equality():
     unanswered = "I really could not tell you that"
     assert_modes("answer", [halves, [r"\boxed{2}"], [unanswered, unanswered]])
     assert labels("answer", halves) == ["0.5"] * 3
+
+
+def test_answer_follows_the_answer_pattern():
+    texts = ["Result: 4. It took 2 tries.", "Result: 5. It took 2 tries."]
+    assert labels("answer", texts, answer_pattern=r"Result: (\d+)") == ["4", "5"]
+
+
+def test_a_prefill_may_open_a_box_or_a_program_but_is_no_part_of_an_answer():
+    assert labels("text", [": apple", ' "apple"'], prefill="I pick the word") == ["apple"] * 2
+    assert labels("text", ["3*8} ok", "3 * 8}"], prefill="So \\boxed{") == ["3*8"] * 2
+    assert labels("text", ["hm</think>apple"], prefill="<think>") == ["apple"]
+    assert len(set(labels("code", ["a): return a", "b): return b"], prefill="def f("))) == 1
+    assert labels(lambda text, row: text, ["apple"], prefill="I pick ") == ["apple"]
 
 
 TOTAL = "def total(xs):\n    s = 0\n    for x in xs:\n        s += x\n    return s"

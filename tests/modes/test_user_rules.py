@@ -43,8 +43,8 @@ def test_equal_keys_and_no_others_share_a_label():
         [Counter("ab"), {"b": 1, "a": 1}],
         [Route({8, 0}), Route({0, 8})],
     ]
-    rule = build_rule(lambda text, keys: keys[int(text)])
-    found = rule.label_groups([([str(place) for place in range(len(keys))], keys) for keys in modes])
+    rule = build_rule(lambda text, row: row["keys"][int(text)])
+    found = rule.label_groups([([str(place) for place in range(len(keys))], {"keys": keys}) for keys in modes])
     assert [len(set(labels)) for labels in found] == [1] * len(modes)
     assert len({labels[0] for labels in found}) == len(modes)
 
