@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 
 from maxent_grpo.errors import not_a_choice
 from maxent_grpo.rewards.answers import completion_text, conclusion, marked_answer
-from maxent_grpo.rewards.replies import reply_texts
+from maxent_grpo.rewards.replies import reply_text, reply_texts
 
 Split = Literal["train", "eval", "validation"]
 Row = dict[str, Any]
@@ -68,7 +68,7 @@ def answer_part(completion: Any) -> str:
 def task_reward(answer_key: Callable[[str, Row], str | None]) -> Callable[[Callable[..., list[float]]], Any]:
     """Mark a function as a correctness reward for which answers with equal keys are the same answer.
 
-    The function is given each reply whole, with its prefill, in the place of the completion.
+    The function and `answer_key` are given each reply whole, with its prefill, in the place of the completion.
     """
 
     def mark(reward: Callable[..., list[float]]) -> Any:
@@ -76,7 +76,10 @@ def task_reward(answer_key: Callable[[str, Row], str | None]) -> Callable[[Calla
         def of_replies(completions: list[Any], *args: Any, **kwargs: Any) -> list[float]:
             return reward(reply_texts(completions, kwargs), *args, **kwargs)
 
-        vars(of_replies).update(is_correctness=True, answer_key=answer_key)
+        def key_of_reply(text: str, row: Row) -> str | None:
+            return answer_key(reply_text(text, row), row)
+
+        vars(of_replies).update(is_correctness=True, answer_key=key_of_reply)
         return of_replies
 
     return mark

@@ -136,3 +136,8 @@ def test_the_coloring_solver_counts_a_sixth_of_all_proper_colourings():
 @given(st.text("0123456789+-*/() .,RGBx\n{}\\٣", max_size=30))
 def test_any_text_gets_a_reward(text):
     assert {pay(numbers, EVEN, text), pay(countdown, TWELVE, text), pay(coloring, PATH, text)} <= {0.0, 1.0}
+
+
+def test_a_key_reads_the_prefill_as_its_reward_does():
+    row = EVEN | {"prompt": "Name one. It is 4", "prefill": "It is 4"}
+    assert numbers.numbers_reward.answer_key("0.", row) == "40"
