@@ -1,0 +1,138 @@
+"""Rewards for programs. `code`, `binary_code` and `code_format` go by the names and meanings of open-r1's."""
+
+import ast
+import logging
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+from maxent_grpo.errors import UserError
+from maxent_grpo.rewards.answers import completion_text
+from maxent_grpo.rewards.code_columns import COLUMNS, NO_TESTS, TEST_COLUMNS, suite_of
+from maxent_grpo.rewards.formats import format_reward
+from maxent_grpo.rewards.programs import program_of
+from maxent_grpo.sandbox.bubblewrap import Limits, require_sandbox, run_programs
+
+logger = logging.getLogger(__name__)
+
+TIMEOUT_METRIC = "rewards/code_timeout_count"
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _runs_programs(reward: Function) -> Function:
+    vars(reward).update(is_correctness=True, mode_key="code", check_ready=require_sandbox)
+    return reward
+
+
+@_runs_programs
+def unit_tests_reward(
+    completions: Sequence[Any],
+    *,
+    timeout: float = Limits.timeout,
+    memory_mb: int = Limits.memory_mb,
+    workers: int | None = None,
+    **kwargs: Any,
+) -> list[float | None]:
+    """1 if the completion's program passes every test of its row in a sandbox, else 0. None for a row without tests.
+
+    Args:
+        completions: Texts or conversations. The program is the last fenced block, or else the whole text.
+        timeout: Seconds of processor time for one run of a program.
+        memory_mb: Megabytes of address space for a program.
+        workers: How many programs run at once. The default is this process's share of the cores, up to 16.
+        **kwargs: The tests, as `tests`, MBPP's `test_list`, HumanEval's `test` or open-r1's `verification_info`.
+    """
+    return _all_or_nothing(_shares(completions, kwargs, timeout, memory_mb, workers))
+
+
+@_runs_programs
+def code_reward(
+    completions: Sequence[Any],
+    *,
+    timeout: float = Limits.timeout,
+    memory_mb: int = Limits.memory_mb,
+    workers: int | None = None,
+    **kwargs: Any,
+) -> list[float | None]:
+    """As `unit_tests_reward`, but it pays the share of the row's tests that pass."""
+    return _shares(completions, kwargs, timeout, memory_mb, workers)
+
+
+@_runs_programs
+def binary_code_reward(
+    completions: Sequence[Any],
+    *,
+    timeout: float = Limits.timeout,
+    memory_mb: int = Limits.memory_mb,
+    workers: int | None = None,
+    **kwargs: Any,
+) -> list[float | None]:
+    """`unit_tests_reward`, logged under open-r1's name."""
+    return _all_or_nothing(_shares(completions, kwargs, timeout, memory_mb, workers))
+
+
+def code_format_reward(completions: Sequence[Any], *, code_language: str = "python", **kwargs: Any) -> list[float]:
+    """1 for closed reasoning and then an answer that holds a fenced block in `code_language`. Nothing is run."""
+    opening = re.compile(rf"```{re.escape(code_language)}[ \t\r]*\n", re.IGNORECASE)
+    answers = [opening.split(text.rpartition("</think>")[2], maxsplit=1) for text in _replies(completions, kwargs)]
+    shaped = format_reward(completions, **kwargs)
+    return [float(shape and "```" in "".join(parts[1:])) for shape, parts in zip(shaped, answers, strict=True)]
+
+
+def _all_or_nothing(shares: list[float | None]) -> list[float | None]:
+    return [None if share is None else float(share == 1) for share in shares]
+
+
+def _shares(
+    completions: Sequence[Any], kwargs: dict[str, Any], timeout: Any, memory_mb: Any, workers: Any
+) -> list[float | None]:
+    if workers is not None and (not isinstance(workers, int) or workers < 1):
+        raise UserError(f"workers must be a whole number of at least 1, not {workers!r}.")
+    rows = _rows(len(completions), kwargs)
+    jobs = {
+        index: (_with_stub(program_of(reply), row), suite)
+        for index, (reply, row) in enumerate(zip(_replies(completions, kwargs), rows, strict=True))
+        if (suite := suite_of(row))
+    }
+    outcomes = dict(zip(jobs, run_programs(jobs.values(), Limits(timeout, memory_mb), workers), strict=True))
+    if timeouts := sum(outcome.timed_out for outcome in outcomes.values()):
+        _warn_of_timeouts(timeout)
+    if log_metric := kwargs.get("log_metric"):
+        log_metric(TIMEOUT_METRIC, float(timeouts))
+    return [outcomes[index].share if index in outcomes else None for index in range(len(rows))]
+
+
+def _rows(count: int, kwargs: dict[str, Any]) -> list[dict[str, Any]]:
+    columns = {name: kwargs[name] for name in (*COLUMNS, "prompts") if kwargs.get(name) is not None}
+    if not any(name in columns for name in TEST_COLUMNS):
+        raise UserError(NO_TESTS)
+    for name, values in columns.items():
+        if isinstance(values, str) or len(values) != count:
+            raise UserError(f"Code rewards need `{name}` as a list of {count} values, one for each completion.")
+    return [{name: values[index] for name, values in columns.items()} for index in range(count)]
+
+
+def _replies(completions: Sequence[Any], kwargs: dict[str, Any]) -> list[str]:
+    prefills = kwargs.get("prefill") or [""] * len(completions)
+    return [(prefill or "") + completion_text(text) for prefill, text in zip(prefills, completions, strict=True)]
+
+
+def _with_stub(program: str, row: dict[str, Any]) -> str:
+    """HumanEval's prompt is the start of the program: its imports, its helpers and the function's signature."""
+    prompt = row.get("prompts") or ""
+    stub = prompt if isinstance(prompt, str) else completion_text({"content": prompt[-1]["content"]})
+    if not row.get("entry_point") or f"def {row['entry_point']}(" not in stub:
+        return program
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ast.parse(f"{stub}\n    pass" if stub.rstrip().endswith(":") else stub)
+    except SyntaxError:
+        return program
+    return f"{stub}\n{program}"
+
+
+@cache
+def _warn_of_timeouts(seconds: float) -> None:
+    logger.warning("A program ran past its %g s, and failed. %s counts them.", seconds, TIMEOUT_METRIC)

@@ -1,0 +1,4 @@
+"""What runs in the sandbox. It sees nothing else of this package.
+
+Every program pays for starting these modules, so they import little: `typing` alone would add a third to the time.
+"""
