@@ -4,8 +4,8 @@ import ast
 import logging
 import re
 import warnings
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from maxent_grpo.errors import UserError
@@ -13,6 +13,7 @@ from maxent_grpo.rewards.answers import completion_text
 from maxent_grpo.rewards.code_columns import COLUMNS, NO_TESTS, TEST_COLUMNS, suite_of
 from maxent_grpo.rewards.formats import format_reward
 from maxent_grpo.rewards.programs import program_of
+from maxent_grpo.rewards.replies import reply_texts
 from maxent_grpo.sandbox.bubblewrap import Limits, require_sandbox, run_programs
 
 logger = logging.getLogger(__name__)
@@ -21,12 +22,25 @@ TIMEOUT_METRIC = "rewards/code_timeout_count"
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def _runs_programs(reward: Function) -> Function:
-    vars(reward).update(is_correctness=True, mode_key="code", check_ready=require_sandbox)
+def _judges_programs(reward: Function) -> Function:
+    vars(reward).update(is_correctness=True, mode_key="code")
     return reward
 
 
-@_runs_programs
+def runs_programs(reward: Any) -> bool:
+    """Whether a reward is one of these, also behind `functools.partial`."""
+    while isinstance(reward, partial):
+        reward = reward.func
+    return any(reward is own for own in (unit_tests_reward, code_reward, binary_code_reward))
+
+
+def check_ready(rewards: Iterable[Any]) -> None:
+    """Raise `UserError` if one of the rewards needs the sandbox and there is none that works."""
+    if any(map(runs_programs, rewards)):
+        require_sandbox()
+
+
+@_judges_programs
 def unit_tests_reward(
     completions: Sequence[Any],
     *,
@@ -47,7 +61,7 @@ def unit_tests_reward(
     return _all_or_nothing(_shares(completions, kwargs, timeout, memory_mb, workers))
 
 
-@_runs_programs
+@_judges_programs
 def code_reward(
     completions: Sequence[Any],
     *,
@@ -60,7 +74,7 @@ def code_reward(
     return _shares(completions, kwargs, timeout, memory_mb, workers)
 
 
-@_runs_programs
+@_judges_programs
 def binary_code_reward(
     completions: Sequence[Any],
     *,
@@ -76,7 +90,7 @@ def binary_code_reward(
 def code_format_reward(completions: Sequence[Any], *, code_language: str = "python", **kwargs: Any) -> list[float]:
     """1 for closed reasoning and then an answer that holds a fenced block in `code_language`. Nothing is run."""
     opening = re.compile(rf"```{re.escape(code_language)}[ \t\r]*\n", re.IGNORECASE)
-    answers = [opening.split(text.rpartition("</think>")[2], maxsplit=1) for text in _replies(completions, kwargs)]
+    answers = [opening.split(text.rpartition("</think>")[2], maxsplit=1) for text in reply_texts(completions, kwargs)]
     shaped = format_reward(completions, **kwargs)
     return [float(shape and "```" in "".join(parts[1:])) for shape, parts in zip(shaped, answers, strict=True)]
 
@@ -93,7 +107,7 @@ def _shares(
     rows = _rows(len(completions), kwargs)
     jobs = {
         index: (_with_stub(program_of(reply), row), suite)
-        for index, (reply, row) in enumerate(zip(_replies(completions, kwargs), rows, strict=True))
+        for index, (reply, row) in enumerate(zip(reply_texts(completions, kwargs), rows, strict=True))
         if (suite := suite_of(row))
     }
     outcomes = dict(zip(jobs, run_programs(jobs.values(), Limits(timeout, memory_mb), workers), strict=True))
@@ -112,11 +126,6 @@ def _rows(count: int, kwargs: dict[str, Any]) -> list[dict[str, Any]]:
         if isinstance(values, str) or len(values) != count:
             raise UserError(f"Code rewards need `{name}` as a list of {count} values, one for each completion.")
     return [{name: values[index] for name, values in columns.items()} for index in range(count)]
-
-
-def _replies(completions: Sequence[Any], kwargs: dict[str, Any]) -> list[str]:
-    prefills = kwargs.get("prefill") or [""] * len(completions)
-    return [(prefill or "") + completion_text(text) for prefill, text in zip(prefills, completions, strict=True)]
 
 
 def _with_stub(program: str, row: dict[str, Any]) -> str:

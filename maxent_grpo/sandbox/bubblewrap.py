@@ -5,7 +5,6 @@ import os
 import platform
 import shutil
 import signal
-import site
 import subprocess
 import sys
 from collections.abc import Iterable
@@ -17,7 +16,7 @@ from typing import Any
 
 from maxent_grpo.errors import RunError, UserError
 from maxent_grpo.sandbox.inside import judge, limits
-from maxent_grpo.sandbox.suites import Assertions, Suite
+from maxent_grpo.sandbox.suites import Assertions, Suite, package_folders
 
 _SCRATCH_BYTES = 64 * 2**20
 _MOST_WORKERS = 16
@@ -118,7 +117,7 @@ def _command() -> tuple[str, ...]:
     libraries += [str(Path(python).parent.parent / name) for name in ("lib", "lib64")]
     command = [bwrap, "--unshare-all", "--cap-drop", "ALL", "--as-pid-1", "--die-with-parent", "--new-session"]
     command += ["--hostname", "sandbox", "--size", str(_SCRATCH_BYTES), "--tmpfs", "/tmp", "--chdir", "/tmp"]
-    for path in dict.fromkeys([*libraries, python, *_package_folders()]):
+    for path in dict.fromkeys([*libraries, python, *package_folders()]):
         command += ["--ro-bind-try", path, path]
     command += ["--ro-bind", str(Path(judge.__file__).parent), "/harness/inside"]
     for name, file in (("null", "/tmp/.null"), ("stdin", judge.STDIN_FILE), ("stdout", judge.STDOUT_FILE)):
@@ -127,17 +126,13 @@ def _command() -> tuple[str, ...]:
     return tuple(command)
 
 
-def _package_folders() -> list[str]:
-    return [folder for folder in site.getsitepackages() if Path(folder).is_dir()]
-
-
 def _run(command: tuple[str, ...], program: str, suite: Suite, payload: Any, allowed: Limits) -> Outcome:
     job = {
         "kind": suite.kind,
         "program": program,
         "seconds": allowed.timeout,
         "memory_bytes": int(allowed.memory_mb * 2**20),
-        "packages": _package_folders(),
+        "packages": package_folders(),
     }
     message = b"".join(len(data).to_bytes(8) + data for data in map(marshal.dumps, (job, payload)))
     starts = 1 if isinstance(suite, Assertions) else len(suite.cases)

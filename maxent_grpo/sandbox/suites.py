@@ -2,9 +2,11 @@
 
 import ast
 import builtins
+import site
 import sys
 import warnings
 from dataclasses import dataclass
+from importlib.machinery import PathFinder
 from typing import Any, ClassVar
 
 from maxent_grpo.errors import UserError
@@ -29,6 +31,7 @@ class Assertions:
         with warnings.catch_warnings(action="ignore"):  # published tests hold many an invalid escape such as "\\d"
             trees = [_parse(text) for text in (self.setup, *self.cases)]
             setup, *cases = (compile(tree, _FILE_NAME, "exec", dont_inherit=True, optimize=0) for tree in trees)
+        _check_imports(trees)
         nodes = [node for tree in trees for node in ast.walk(tree)]
         read = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
         free = read - {name for node in nodes for name in _names_bound_by(node)}
@@ -64,6 +67,11 @@ class InputsAndOutputs:
 Suite = Assertions | InputsAndOutputs
 
 
+def package_folders() -> list[str]:
+    """Where programs and tests may import from, besides the standard library."""
+    return site.getsitepackages()
+
+
 def _parse(text: str) -> ast.Module:
     try:
         tree = ast.parse(text)
@@ -77,6 +85,17 @@ def _parse(text: str) -> ast.Module:
     return tree
 
 
+def _check_imports(trees: list[ast.Module]) -> None:
+    for module in (name for tree in trees for node in tree.body for name in _modules_imported_by(node)):
+        package = module.partition(".")[0]
+        is_known = package == "solution" or package in sys.stdlib_module_names
+        if not is_known and not PathFinder.find_spec(package, package_folders()):
+            raise UserError(
+                f"The tests import {package}, which the sandbox lacks. It has the standard library, what pip has "
+                "installed in this environment, and the program itself as `solution`."
+            )
+
+
 def _names_bound_by(node: ast.AST) -> list[str]:
     match node:
         case ast.Name(id=name, ctx=ast.Store()) | ast.arg(arg=name) | ast.ExceptHandler(name=str(name)):
@@ -88,10 +107,10 @@ def _names_bound_by(node: ast.AST) -> list[str]:
     return []
 
 
-def _modules_imported_by(node: ast.AST) -> list[str | None]:
+def _modules_imported_by(node: ast.AST) -> list[str]:
     if isinstance(node, ast.Import):
         return [alias.name for alias in node.names]
-    return [node.module] if isinstance(node, ast.ImportFrom) else []
+    return [node.module or "."] if isinstance(node, ast.ImportFrom) else []
 
 
 def _uncalled_tests(tree: ast.Module, read: set[str]) -> list[str]:

@@ -6,7 +6,17 @@ Each module has `rows(split, count, seed, difficulty)` and `REWARD`, the name of
 # Module paths, so that a task's dependencies load only when it is used.
 TASKS = {
     name: f"{__name__}.{name}"
-    for name in ("numbers", "countdown", "coloring", "sentiment", "guess", "timeseries", "timeseries_shuffled", "words")
+    for name in (
+        "numbers",
+        "countdown",
+        "coloring",
+        "sentiment",
+        "guess",
+        "timeseries",
+        "timeseries_shuffled",
+        "words",
+        "functions",
+    )
 }
 
 __all__ = ["TASKS"]

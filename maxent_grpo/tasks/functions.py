@@ -1,18 +1,19 @@
-"""`task:functions`: "Write f(xs) that returns 3 more than the largest item of xs." Unit tests judge the function.
+"""`task:functions`: "Write f(xs) that returns the largest item of xs, plus 3." Unit tests judge the function.
 
-A problem applies a step to a quantity. The splits part these pairs, so evaluation asks for pairs that training never did.
+A problem applies a step to a quantity. The splits part these pairs, so evaluation asks for pairs never trained on.
 """
 
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from maxent_grpo.tasks.puzzles import Row, Split, draw_rows, level_of
 
-REWARD: str | None = "unit_tests"
+REWARD: str | None = None  # programs run only when a recipe names `unit_tests` itself
 
-_TESTS = 6
+_RANDOM_TESTS = 9
 # What each quantity is called, and then its parameters and its value.
 _QUANTITIES: dict[str, tuple[str, Callable[..., int]]] = {
     "the sum of xs": ("xs", sum),
@@ -31,14 +32,13 @@ _QUANTITIES: dict[str, tuple[str, Callable[..., int]]] = {
     "the smaller of a and b": ("a, b", min),
 }
 _STEPS: dict[str, Callable[[int, int], int | bool]] = {
-    "{k} more than {quantity}": lambda value, k: value + k,
-    "{k} less than {quantity}": lambda value, k: value - k,
-    "{k} times {quantity}": lambda value, k: k * value,
-    "{k} minus {quantity}": lambda value, k: k - value,
-    "{quantity} modulo {k}": lambda value, k: value % k,
-    "whether {quantity} is above {k}": lambda value, k: value > k,
-    "whether {quantity} is at most {k}": lambda value, k: value <= k,
-    "whether {k} divides {quantity}": lambda value, k: value % k == 0,
+    "{quantity}, plus {k}": lambda value, k: value + k,
+    "{quantity}, minus {k}": lambda value, k: value - k,
+    "{quantity}, times {k}": lambda value, k: value * k,
+    "{quantity}, modulo {k}": lambda value, k: value % k,
+    "whether {quantity} is greater than {k}": lambda value, k: value > k,
+    "whether {quantity} is less than {k}": lambda value, k: value < k,
+    "whether {quantity} equals {k}": lambda value, k: value == k,
 }
 _CONSTANTS = {1: range(2, 10)}
 
@@ -60,23 +60,34 @@ def rows(split: Split, count: int, seed: int, difficulty: int) -> list[Row]:
     return draw_rows(draw, _row, split, count, seed)
 
 
-def _row(problem: _Problem) -> Row:
+def _row(problem: _Problem) -> Row | None:
     parameters, quantity = _QUANTITIES[problem.quantity]
     wanted = problem.step.format(k=problem.k, quantity=problem.quantity)
-    rng = random.Random(wanted)
-    inputs = [_arguments(parameters, rng) for _ in range(300)]
-    # Each value of the quantity around the constant is tested, so that `>=` does not pass for `>`.
-    near = {quantity(*arguments): arguments for arguments in inputs if abs(quantity(*arguments) - problem.k) <= 1}
-    multiples = [arguments for arguments in inputs if quantity(*arguments) % problem.k == 0]
+    inputs, by_value = _inputs(problem.quantity)
+    # The values of the quantity next to the constant are tested too, so that `>=` does not pass for `>`.
+    nearest = sorted(by_value, key=lambda value: abs(value - problem.k))[:3]
+    tested = [*random.Random(wanted).sample(inputs, _RANDOM_TESTS), *(by_value[value] for value in nearest)]
+    results = [_STEPS[problem.step](quantity(*arguments), problem.k) for arguments in tested]
+    if len(set(results)) == 1:  # no square equals 3, and `return False` should not be paid
+        return None
     tests = [
-        f"assert f({', '.join(map(repr, arguments))}) == {_STEPS[problem.step](quantity(*arguments), problem.k)}"
-        for arguments in [*inputs[:_TESTS], *near.values(), *multiples[:_TESTS]]
+        f"assert f({', '.join(map(repr, arguments))}) == {result}"
+        for arguments, result in zip(tested, results, strict=True)
     ]
     return {
         "prompt": f"Write f({parameters}) that returns {wanted}.",
         "prefill": f"```python\ndef f({parameters}):\n    return",
         "tests": list(dict.fromkeys(tests)),
     }
+
+
+@cache
+def _inputs(name: str) -> tuple[list[list[Any]], dict[int, list[Any]]]:
+    """Arguments to test a quantity on, and one of them for each value that it takes there."""
+    parameters, quantity = _QUANTITIES[name]
+    rng = random.Random(name)
+    inputs = [_arguments(parameters, rng) for _ in range(2000)]
+    return inputs, {quantity(*arguments): arguments for arguments in inputs}
 
 
 def _arguments(parameters: str, rng: random.Random) -> list[Any]:

@@ -18,6 +18,7 @@ from maxent_grpo.errors import UserError
 from maxent_grpo.policies.base import dropout_rates
 from maxent_grpo.policies.embeddings import EmbeddingFedModel
 from maxent_grpo.policies.wrappers import base_model, has_adapter
+from maxent_grpo.rewards.code import check_ready
 from maxent_grpo.training import shards
 from maxent_grpo.training.environments import environment_reward, load_environment
 from maxent_grpo.training.path import Vocabulary
@@ -88,6 +89,8 @@ def _options(arguments: trl.GRPOConfig) -> GRPOConfig:
 
 def _refuse_unworkable(options: GRPOConfig, given: dict[str, Any]) -> None:
     """What the options alone could not show, still before any weights load."""
+    rewards = given.get("reward_funcs")
+    check_ready(rewards if isinstance(rewards, list) else [rewards])
     adapted = given.get("peft_config") is not None or has_adapter(given["model"])
     if options.environment is not None or options.policy_type != "causal":
         # Scripted completions still make sense for another kind of model, but not beside an environment.

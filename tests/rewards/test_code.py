@@ -7,6 +7,7 @@ import pytest
 
 from maxent_grpo.errors import UserError
 from maxent_grpo.rewards import binary_code_reward, code_format_reward, code_reward, unit_tests_reward
+from scripts.benchmark_sandbox import emptied
 from tests.sandboxing import needs_sandbox
 from tests.support import BENCHMARK_DATA, needs_benchmarks
 
@@ -159,9 +160,11 @@ def test_an_object_of_the_tests_does_not_lead_to_them():
 @needs_sandbox
 def test_each_row_is_judged_by_the_columns_that_it_has():
     chat = [{"role": "assistant", "content": f"<think>Add.</think>Here:\n```python\n{ADD}\n```"}]
+    prefill = "```python\ndef f(a, b):\n    return"
     rewards = unit_tests_reward(
         [chat, " a + b", ADD, ADD, "print(3)"],
-        prefill=[None, "```python\ndef f(a, b):\n    return", None, None, None],
+        prompts=["Add.", f"Add.\n{prefill}", "Add.", "Add.", "Add."],
+        prefill=[None, prefill, None, None, None],
         tests=[["assert f(1, 2) == 3"], "assert f(1, 2) == 3", None, [], None],
         test_list=[None, None, ["assert total == 3"], None, None],
         test_setup_code=[None, None, "total = f(1, 2)", None, None],
@@ -205,6 +208,7 @@ def test_programs_that_read_and_print_are_paid_by_share_or_whole():
         ({"tests": "assert f()"}, "one for each completion"),
         ({"tests": [[{"input": 1}]]}, "must hold Python"),
         ({"tests": ["assert f(1"]}, "is not Python"),
+        ({"tests": ["import my_helpers.io"]}, "import my_helpers"),
         ({"test": ["def check(candidate): assert candidate()"]}, "entry_point"),
         ({"verification_info": [{"language": "cpp", "test_cases": [{"input": "", "output": ""}]}]}, "only Python"),
         ({"verification_info": [{"test_cases": [{"input": "1", "output": "1", "fn_name": "f"}]}]}, "standard input"),
@@ -244,9 +248,4 @@ def test_mbpp_pays_its_own_solutions_and_no_empty_function():
     columns = {name: [row[name] for row in rows] for name in ("test_list", "test_setup_code")}
     assert len(rows) > 90
     assert unit_tests_reward([row["code"] for row in rows], timeout=20, **columns) == [1] * len(rows)
-    emptied = [
-        f"{row['code']}\nfor name, value in list(globals().items()):\n"
-        "    if type(value) is type(lambda: 0): globals()[name] = lambda *_: None"
-        for row in rows
-    ]
-    assert unit_tests_reward(emptied, **columns) == [0] * len(rows)
+    assert unit_tests_reward([emptied(row["code"]) for row in rows], **columns) == [0] * len(rows)

@@ -123,7 +123,12 @@ class _Judge:
         numbers: list[int] = []
         done = _thread.allocate_lock()
         done.acquire()
-        _thread.start_new_thread(lambda: (numbers.append(_thread.get_native_id()), done.release()), ())
+
+        def probe() -> None:
+            numbers.append(_thread.get_native_id())
+            done.release()
+
+        _thread.start_new_thread(probe, ())
         done.acquire()
         self._probes += 1
         if numbers[0] - self._child - self._probes > limits.THREADS:
