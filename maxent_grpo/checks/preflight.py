@@ -1,21 +1,25 @@
 """Everything that can be loaded and checked before the weights. `check` stops here; `train` and `eval` go on."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from datasets import Dataset
 
+from maxent_grpo.checks.agents import agent_arguments, check_tool_use, tool_schemas
+from maxent_grpo.checks.faults import Faults, noting_faults
 from maxent_grpo.checks.model_files import ModelFiles, ModelUnreachable, check_local_path, read_model_files
 from maxent_grpo.checks.reward_trial import try_rewards
-from maxent_grpo.checks.rewards import Rewards, load_recipe_rewards, need_gold
+from maxent_grpo.checks.rewards import Rewards, is_built_in, load_recipe_rewards, need_gold
 from maxent_grpo.checks.settings import Settings
 from maxent_grpo.data.load import Data, HubUnreachable, load_data
 from maxent_grpo.errors import UserError
 from maxent_grpo.importing import load_callable
 from maxent_grpo.recipe.coerce import mapping
 from maxent_grpo.recipe.paths import exists
+from maxent_grpo.rewards.code import check_ready
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +33,12 @@ class Plan:
     rewards: Rewards
     files: ModelFiles = field(default_factory=lambda: ModelFiles(None, None, None))
     data: Data = field(default_factory=lambda: Data(None, None, []))
+    tools: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def template_arguments(self) -> dict[str, Any]:
+        """What the chat template is given besides a prompt. The tools' descriptions count towards its length."""
+        return mapping(self.settings.config.chat_template_kwargs) | ({"tools": self.tools} if self.tools else {})
 
     @property
     def eval_sets(self) -> dict[str, Dataset]:
@@ -46,7 +56,7 @@ class Plan:
             seed=config.seed if config.data_seed is None else config.data_seed,
             tokenizer=tokenizer,
             max_prompt_tokens=self._prompt_room(),
-            chat_template_kwargs=mapping(config.chat_template_kwargs),
+            chat_template_kwargs=self.template_arguments,
             need_answers=need_gold(self.rewards.train if trains else self.rewards.eval),
             train=trains,
             prompts_per_batch=self.settings.prompts_per_batch,
@@ -71,23 +81,62 @@ class Plan:
 
 def prepare(command: Literal["train", "eval", "check"], settings: Settings) -> Plan:
     """Load and check the user's code, the tokenizer and the data. Faults in several of them are reported together."""
-    plan = Plan(command, settings, load_recipe_rewards(settings))
-    faults: list[str] = []
-    for step in (_import_user_code, _read_models, _read_data, _try_rewards):
-        try:
-            step(plan)
-        except UserError as error:
-            excused = command == "check" and isinstance(error, ModelUnreachable | HubUnreachable)
-            (settings.unchecked if excused else faults).append(str(error))
-    if faults:
-        raise UserError("\n".join(faults))
+    plan = Plan(command, settings, Rewards([], []))
+    if faults := _faults_of(plan, _load_rewards, _import_user_code, _find_sandbox, _read_models, _read_data):
+        raise Faults(faults)
+    if faults := _faults_of(plan, _check_tools, _try_rewards):
+        raise Faults(faults)
     for warning in settings.warnings:
         logger.warning(warning)
     return plan
 
 
+def faults_in_reach(settings: Settings) -> list[str]:
+    """Those faults of `prepare` that can be found without a download, for a recipe that is refused in any case."""
+    plan = Plan("check", settings, Rewards([], []))
+    return _faults_of(plan, _load_rewards, _import_user_code, _find_sandbox, _find_local_model)
+
+
+def _faults_of(plan: Plan, *steps: Callable[[Plan], None]) -> list[str]:
+    faults: list[str] = []
+    for step in steps:
+        with noting_faults(faults):
+            try:
+                step(plan)
+            except (ModelUnreachable, HubUnreachable) as error:
+                if plan.command != "check":
+                    raise
+                plan.settings.unchecked.append(str(error))
+    return faults
+
+
+def _load_rewards(plan: Plan) -> None:
+    plan.rewards = load_recipe_rewards(plan.settings)
+
+
+def _find_sandbox(plan: Plan) -> None:
+    try:
+        check_ready(plan.rewards.eval + (plan.rewards.train if plan.command != "eval" else []))
+    except UserError as error:
+        if plan.command != "check" or plan.settings.command.check_rewards:
+            raise
+        plan.settings.unchecked.append(str(error))
+
+
+def _find_local_model(plan: Plan) -> None:
+    if name := plan.settings.model.model_name_or_path:
+        check_local_path("model_name_or_path", name)
+
+
+def _check_tools(plan: Plan) -> None:
+    sets = [dataset for dataset in (plan.data.train, *plan.eval_sets.values()) if dataset]
+    check_tool_use(plan.settings.command, plan.files.tokenizer, [dataset[0]["prompt"] for dataset in sets])
+
+
 def _import_user_code(plan: Plan) -> None:
     config = plan.settings.config
+    agent_arguments(plan.settings.command)
+    plan.tools = tool_schemas(plan.settings.command)
     if factory := plan.settings.command.model_factory:
         load_callable("model_factory", factory)
     if ":" in config.advantage_estimator:
@@ -141,4 +190,7 @@ def _try_rewards(plan: Plan) -> None:
     if plan.data.train is not None:
         trials.insert(0, (plan.rewards.train, plan.data.train, "the training set"))
     for rewards, dataset, label in trials:
+        if plan.settings.command.environment_factory or plan.settings.command.rollout_func:
+            # A user's reward may read what only a rollout brings: `environments`, or the function's own fields.
+            rewards = list(filter(is_built_in, rewards))
         plan.settings.warnings += try_rewards(rewards, dataset, label, plan.settings.config, plan.files.tokenizer)

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from datasets import Dataset
@@ -11,6 +11,9 @@ from trl.trainer.utils import get_callable_name, is_async_callable
 
 from maxent_grpo.checks.rewards import Reward, is_built_in
 from maxent_grpo.config import GRPOConfig
+from maxent_grpo.errors import UserError, as_user_error
+from maxent_grpo.rewards.code import runs_programs
+from maxent_grpo.rewards.code_columns import COLUMNS, NO_TESTS, suite_of
 from maxent_grpo.rewards.guard import call_async_reward, call_reward, check_output
 from maxent_grpo.rewards.marks import judges_correctness
 
@@ -18,6 +21,7 @@ from maxent_grpo.rewards.marks import judges_correctness
 _FORMS = ("\\boxed{%s}", "%s", "<think>\nSo it is.\n</think>\n<answer>\n%s\n</answer>")
 _WITHOUT_GOLD = "42"
 _BUILT_IN_ROWS = 32
+_TESTED_ROWS = 8
 _USER_ROWS = 4  # a user's function may call a paid service
 
 
@@ -27,6 +31,9 @@ def try_rewards(rewards: list[Reward], dataset: Dataset, label: str, config: GRP
     has_judge = any(map(judges_correctness, functions))
     warnings: list[str] = []
     for function in functions:
+        if runs_programs(function):
+            warnings += _try_tests(function, dataset, label, config)
+            continue
         built_in = is_built_in(function)
         if built_in and not judges_correctness(function):
             continue  # known to work, and some load a model
@@ -39,6 +46,30 @@ def try_rewards(rewards: list[Reward], dataset: Dataset, label: str, config: GRP
         by_row = [values[start : start + copies] for start in range(0, len(values), copies)]
         warnings += _complaints(function, rows, by_row, label, has_judge)
     return warnings
+
+
+def _try_tests(function: Callable[..., Any], dataset: Dataset, label: str, config: GRPOConfig) -> list[str]:
+    """Read every row's tests, so that a broken one does not end a run halfway, and try an empty program on some."""
+    columns = [name for name in COLUMNS if name in dataset.column_names]
+    with_tests = []
+    for index, row in enumerate(dataset.select_columns(columns) if columns else []):
+        with as_user_error(f"Row {index + 1} of {label}: ", UserError):
+            if suite := suite_of(row):
+                suite.payload()
+                with_tests.append(index)
+    if not with_tests:
+        if not _own_rows(function, dataset):
+            return []
+        raise UserError(f"No row of {label} has tests. {NO_TESTS}")
+    rows = [dataset[index] for index in with_tests[:: math.ceil(len(with_tests) / _TESTED_ROWS)]]
+    values = _call(function, _arguments(rows, 1, config, None) | {"completions": [""] * len(rows)}, config)
+    if paid := values.count(1.0):
+        return [f"An empty program passes the tests of {paid} of {len(rows)} rows tried of {label}. Check them."]
+    return []
+
+
+def _own_rows(function: Callable[..., Any], dataset: Dataset) -> Sequence[int]:
+    return range(len(dataset))
 
 
 def _gold(row: dict[str, Any]) -> str:

@@ -8,14 +8,15 @@ from typing import Any
 
 from trl import ModelConfig
 
+from maxent_grpo.checks.agents import has_own_reward
 from maxent_grpo.checks.late_options import check_late_options
 from maxent_grpo.checks.machine import fit_to_machine, missing_here
 from maxent_grpo.config import GRPOConfig
 from maxent_grpo.data.options import DataOptions
 from maxent_grpo.data.source import TASK_PREFIX
-from maxent_grpo.errors import UserError, as_user_error
+from maxent_grpo.errors import UserError
 from maxent_grpo.recipe.options import CommandOptions
-from maxent_grpo.recipe.reading import Recipe
+from maxent_grpo.recipe.reading import BadOptions, Recipe
 from maxent_grpo.redaction import without_secrets
 from maxent_grpo.tasks import TASKS
 
@@ -64,20 +65,34 @@ def resolve(recipe: Recipe, *, to_run: bool = True, processes: int | None = None
         to_run: whether it is an error that this machine lacks something that the recipe needs.
         processes: for the batch arithmetic of a launch other than this one.
     """
+    try:
+        return build_settings(recipe, to_run, processes)
+    except UserError as error:
+        raise BadOptions(recipe.located(str(error)), recipe) from error
+
+
+def build_settings(recipe: Recipe, to_run: bool, processes: int | None) -> Settings:
+    """As `resolve`, with the bare message of the first mistake."""
     missing = missing_here(recipe.values)
     if missing and to_run:
         raise UserError("\n".join(missing.values()))
     values = _command_line_defaults(recipe) | recipe.values_of(GRPOConfig) | fit_to_machine(recipe.values)
     set_aside = {key: values.pop(key) for key in _TIED_TO_THE_MACHINE if key in missing}
     config_class = GRPOConfig if processes is None else type("GRPOConfig", (GRPOConfig,), {"world_size": processes})
-    with as_user_error("", ValueError, TypeError, OSError):  # the libraries' own checks of their options
+    try:
         config, model = config_class(**values), ModelConfig(**recipe.values_of(ModelConfig))
+    except (ValueError, TypeError, OSError) as error:  # the libraries' own checks of their options
+        # TRL words the remedy for vLLM's missing top_k as Python.
+        remedy = " In a recipe, add the line `top_k: 512`." if "top_k=512" in str(error) else ""
+        raise UserError(f"{error}{remedy}") from error
     vars(config).update(set_aside)
     # An embedding-fed model builds its own prompt from the row.
     chats: Any = config.policy_type != "embeddings" or bool(recipe.values.get("chat_template"))
     data = DataOptions(**{"use_chat_template": chats} | recipe.values_of(DataOptions))
     command = CommandOptions(**recipe.values_of(CommandOptions))
-    if command.reward_funcs is None:
+    if command.reward_funcs is None and has_own_reward(command):
+        command.reward_funcs = []
+    elif command.reward_funcs is None:
         command.reward_funcs = _default_rewards(data, config)
     _check_numbers(recipe)
     _check_model(config, model, command)

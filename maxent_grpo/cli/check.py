@@ -10,7 +10,6 @@ from maxent_grpo.checks.preflight import Plan, prepare
 from maxent_grpo.checks.settings import resolve
 from maxent_grpo.cli.console import printable
 from maxent_grpo.data.prompts import render
-from maxent_grpo.recipe.coerce import mapping
 from maxent_grpo.recipe.reading import Recipe
 
 _EXAMPLES = 5
@@ -41,7 +40,7 @@ def _findings(recipe: Recipe, plan: Plan) -> dict[str, Any]:
             {
                 "prompt": row["prompt"],
                 "answer": row.get("answer"),
-                "rendered": render(row["prompt"], plan.files.tokenizer, mapping(config.chat_template_kwargs)),
+                "rendered": render(row["prompt"], plan.files.tokenizer, plan.template_arguments),
             }
             for row in rows
         ],
@@ -59,6 +58,7 @@ def _as_text(recipe: Recipe, plan: Plan, findings: dict[str, Any]) -> str:
         "Model": settings.model_name,
         "Data": f"{settings.data.dataset_name}{'' if plan.data.train is None else counts}",
         "Rewards": ", ".join(settings.command.reward_funcs or []) or "the environment's scores",
+        **({"Tools": ", ".join(tool["function"]["name"] for tool in plan.tools)} if plan.tools else {}),
         "Batch": f"{settings.prompts_per_batch} prompts × {config.num_generations} "
         f"completions are sampled at a time; a step takes {config.rows_per_step} rows on {config.world_size} "
         f"{'process' if config.world_size == 1 else 'processes'}",

@@ -11,7 +11,7 @@ from importlib.metadata import version
 from maxent_grpo.cli.console import plain_messages, print_error
 from maxent_grpo.errors import RunError, UserError
 from maxent_grpo.recipe.paths import bundled_recipes
-from maxent_grpo.recipe.reading import load_recipe
+from maxent_grpo.recipe.reading import BadOptions, load_recipe
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +47,17 @@ def _run_recipe(command: str, argv: list[str]) -> int:
     args, words = parser.parse_known_args(argv)
     if args.config is None and (not words or words[0].startswith("-")):
         parser.error("name a RECIPE, before any --key value")
+    try:
+        return _run_on(command, args, words)
+    except BadOptions as error:
+        with redirect_stdout(sys.stderr):
+            from maxent_grpo.checks.mistakes import all_mistakes
+
+            mistakes = all_mistakes(error.recipe, command != "check", vars(args).get("num_processes"))
+        raise UserError("\n".join(mistakes) or str(error)) from error
+
+
+def _run_on(command: str, args: argparse.Namespace, words: list[str]) -> int:
     with redirect_stdout(sys.stderr):  # libraries may print while they are imported
         recipe = load_recipe(args.config or words.pop(0), words)
     for note in recipe.notes:

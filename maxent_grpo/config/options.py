@@ -165,6 +165,9 @@ class Options:
     truncate_completions_at_first_boxed_answer: bool = policies(
         False, "End a completion with the token that closes its first `\\boxed{…}`."
     )
+    zero_truncated_completion_rewards: bool = policies(
+        False, "In training, a completion that the length limit cut off earns 0 from every reward."
+    )
     policy_type: str = policies(
         "causal", "How the model samples and scores.", choices=("causal", "embeddings", "masked_diffusion")
     )

@@ -12,6 +12,7 @@ from transformers.utils import logging as transformers_logging
 from trl import get_peft_config, get_quantization_config
 from trl.trainer.utils import create_model_from_path
 
+from maxent_grpo.checks.agents import agent_arguments
 from maxent_grpo.checks.preflight import Plan
 from maxent_grpo.checks.settings import Settings
 from maxent_grpo.errors import UserError, as_user_error
@@ -37,6 +38,7 @@ def build_trainer(plan: Plan, progress: TrainerCallback) -> Any:
             train_dataset=plan.data.train or next(iter(plan.eval_sets.values())),
             eval_dataset=plan.data.eval,
             **model_arguments,
+            **agent_arguments(settings.command),
         )
     trainer.recipe = recipe
     if settings.command.eval_reward_funcs or settings.command.eval_reward_weights:

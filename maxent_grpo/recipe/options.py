@@ -15,10 +15,18 @@ class CommandOptions:
     reward_funcs: list[str] | None = _option(
         None,
         "Built-in names, `module:function`, `file.py:function` or a reward model's id. By default the "
-        "built-in task's own reward, else `accuracy`, and none with `environment`.",
+        "built-in task's own reward, else `accuracy`, and none with an environment that pays.",
     )
     eval_reward_funcs: list[str] | None = _option(None, "The rewards of evaluation, if they are not `reward_funcs`.")
     eval_reward_weights: list[float] | None = _option(None, "One weight for each of `eval_reward_funcs`; 1 by default.")
+    reward_kwargs: dict[str, Any] | None = _option(
+        None, "For a reward's name, the keyword arguments that it is given, as in `{unit_tests: {timeout: 10}}`."
+    )
+    tools: list[str] | None = _option(None, "The functions that the model may call, each as `file.py:name`.")
+    environment_factory: str | dict[str, str] | None = _option(
+        None, "TRL's environment class, as `file.py:name`, or one for each value of the column `environment`."
+    )
+    rollout_func: str | None = _option(None, "TRL's function that samples in the trainer's place, as `file.py:name`.")
     check_rewards: bool = _option(
         True,
         "Try the reward functions on a few of the data's own answers before the weights load. Turn it off "
@@ -40,6 +48,8 @@ class CommandOptions:
         None, "The length at which `soft_overlong_punishment` reaches -1, if not `max_completion_length`."
     )
     soft_punish_cache: int | None = _option(None, "How many tokens earlier that penalty begins. By default a fifth.")
+    code_language: str = _option("python", "The language of the fenced block that `code_format` asks for.")
+    missing_boxed_answer_penalty: float = _option(-0.05, "What `missing_box_penalty` pays a completion without a box.")
     wandb_project: str | None = _option(None, "Sets `WANDB_PROJECT`, and `project` unless that is given.")
     wandb_entity: str | None = _option(None, "Sets `WANDB_ENTITY`.")
     wandb_run_group: str | None = _option(None, "Sets `WANDB_RUN_GROUP`.")

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from maxent_grpo.errors import UserError
-from maxent_grpo.recipe.coerce import kinds_of
+from maxent_grpo.recipe.coerce import is_null, kinds_of
 from maxent_grpo.recipe.yaml_text import Plain, Raw
 
 _OPTION = re.compile(r"--([A-Za-z][\w-]*)(?:=(.*))?", re.DOTALL)
@@ -22,6 +22,11 @@ def split_overrides(words: list[str]) -> dict[str, list[str]]:
         else:
             values.append(word)
     return overrides
+
+
+def is_removal(words: list[str]) -> bool:
+    """Whether the words after `--key` are null. An empty word is not: it is often a shell variable that was not set."""
+    return len(words) == 1 and bool(words[0]) and is_null(Plain(words[0]))
 
 
 def override_value(key: str, words: list[str], annotation: Any) -> Raw:

@@ -21,7 +21,10 @@ _PATH_KEYS = {
     "reference_model_name_or_path",
     "resume_from_checkpoint",
 }
-_CODE_KEYS = {"advantage_estimator", "environment", "eval_reward_funcs", "model_factory", "reward_funcs"}
+_CODE_KEYS = {
+    *("advantage_estimator", "environment", "eval_reward_funcs", "model_factory", "reward_funcs"),
+    *("environment_factory", "rollout_func", "tools"),
+}
 
 
 def bundled_recipes() -> dict[str, Path]:
@@ -61,6 +64,8 @@ def anchor_paths(key: str, value: Any, folder: Path) -> Any:
     """
     if key == "output_dir" and value:
         return expand_home(value)
+    if key == "environment_factory" and isinstance(value, dict):
+        return {name: _anchor_code(reference, folder) for name, reference in value.items()}
     if key not in _PATH_KEYS | _CODE_KEYS or not value:
         return value
     if isinstance(value, str):

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from maxent_grpo.errors import UserError
-from maxent_grpo.recipe import legacy
+from maxent_grpo.recipe import legacy, translation
 from maxent_grpo.recipe.coerce import is_null
-from maxent_grpo.recipe.overrides import split_overrides
+from maxent_grpo.recipe.overrides import is_removal, split_overrides
 from maxent_grpo.recipe.paths import find_recipe
 from maxent_grpo.recipe.yaml_text import Line, Raw, read_mapping
 
@@ -32,6 +32,7 @@ class Recipe:
     origins: dict[str, "Origin"] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    mistakes: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -50,10 +51,29 @@ class Recipe:
         """Add this recipe's name to a user's error, and the places where the options that it names were set."""
         try:
             yield
+        except BadOptions:
+            raise
         except UserError as error:
-            named = [key for key in dict.fromkeys(re.findall(r"\w+", str(error))) if key in self.origins]
-            places = [f"\n  {self.origins[key].name}: see {self.origins[key]}" for key in named[:3]]
-            raise UserError(f"{self.path}: {error}{''.join(places)}") from error
+            raise UserError(self.located(str(error))) from error
+
+    def located(self, message: str) -> str:
+        """A message with this recipe's name, and the places where the options that it names were set."""
+        named = [key for key in words_of(message) if key in self.origins]
+        places = [f"\n  {self.origins[key].name}: see {self.origins[key]}" for key in named[:3]]
+        return f"{self.path}: {message}{''.join(places)}"
+
+
+class BadOptions(UserError):
+    """Mistakes in a recipe's options. `recipe` holds what could be read, in which `checks.mistakes` looks for more."""
+
+    def __init__(self, message: str, recipe: Recipe) -> None:
+        super().__init__(message)
+        self.recipe = recipe
+
+
+def words_of(message: str) -> list[str]:
+    """The distinct words of a message, among which are the options that it is about."""
+    return list(dict.fromkeys(re.findall(r"\w+", message)))
 
 
 def load_recipe(name_or_path: str, overrides: list[str]) -> Recipe:
@@ -64,8 +84,19 @@ def load_recipe(name_or_path: str, overrides: list[str]) -> Recipe:
 
     # Only now, so that a missing file or broken YAML is reported without the wait for torch.
     from maxent_grpo.recipe.layer import command_layer, file_layer
+    from maxent_grpo.recipe.schema import TYPES
 
-    return _merge(path, [*(file_layer(*file) for file in reversed(files)), command_layer(path, options)])
+    # An unknown or older key that is taken away goes as if its line were not there, and any other name for it stays.
+    for name in [name for name, words in options.items() if is_removal(words) and name not in TYPES]:
+        found = [(lines, key) for _, lines in files for key in lines if key.replace("-", "_") == name]
+        for lines, key in found:
+            del lines[key]
+        if found:
+            del options[name]
+    recipe = _merge(path, [*(file_layer(*file) for file in reversed(files)), command_layer(path, options)])
+    if recipe.mistakes:
+        raise BadOptions("\n".join(line for lines in recipe.mistakes.values() for line in lines), recipe)
+    return recipe
 
 
 def _read_chain(path: Path, other_parent: list[str] | None) -> list[tuple[Path, dict[str, Line]]]:
@@ -73,6 +104,7 @@ def _read_chain(path: Path, other_parent: list[str] | None) -> list[tuple[Path, 
     files: list[tuple[Path, dict[str, Line]]] = []
     while True:
         lines = read_mapping(path)
+        _refuse_hydra(path, lines)
         parent: Raw | None = lines.pop("extends").value if "extends" in lines else None
         if other_parent and not files:
             parent = " ".join(other_parent)
@@ -89,18 +121,35 @@ def _read_chain(path: Path, other_parent: list[str] | None) -> list[tuple[Path, 
             raise UserError(f"{files[0][0]}: extends leads through more than the limit of {MAX_EXTENDS} recipes.")
 
 
+def _refuse_hydra(path: Path, lines: dict[str, Line]) -> None:
+    if marks := [key for key in ("command", "defaults") if key in lines]:
+        named = re.search(r"[^\s'\"]+\.ya?ml\b", repr([line.value for line in lines.values()]))
+        raise UserError(
+            f"{path}: this is a Hydra file (it has `{marks[0]}`), not a recipe. Use the flat recipe that it names"
+            f"{f', {named[0]},' if named else ','} and give its overrides as --key value."
+        )
+
+
 def _merge(path: Path, layers: list["Layer"]) -> Recipe:
     recipe = Recipe(path)
     for layer in layers:
-        for key, rival in _RIVALS.items():
-            if layer.values.get(key) is not None:
-                recipe.values.pop(rival, None)
-                recipe.origins.pop(rival, None)
+        rivals = [rival for key, rival in _RIVALS.items() if layer.values.get(key) is not None]
+        for key in [*layer.removed, *rivals, *layer.values]:
+            recipe.values.pop(key, None)
+            recipe.origins.pop(key, None)
+            recipe.mistakes.pop(key, None)
+        for key, messages in layer.mistakes.items():
+            recipe.mistakes.setdefault(key, []).extend(messages)
         recipe.values |= layer.values
         recipe.origins |= layer.origins
         recipe.warnings += layer.warnings
     older = [f"{origin.name} -> {key}" for key, origin in recipe.origins.items() if origin.name in legacy.RENAMED]
     older += [f"{key} -> {meaning}" for key, meaning in legacy.KEPT.items() if recipe.values.get(key) is not None]
+    translated = translation.translate(recipe.values, {origin.name for origin in recipe.origins.values()})
+    older += translated.meanings
+    recipe.warnings += translated.warnings
+    recipe.values = translated.values
+    recipe.origins = {key: origin for key, origin in recipe.origins.items() if key in recipe.values}
     if older:
         recipe.notes.append(f"Older keys, honoured under today's names: {', '.join(older)}.")
     if ignored := dict.fromkeys(key for layer in layers for key in layer.ignored):

@@ -12,7 +12,7 @@ from maxent_grpo.config import GRPOConfig
 from maxent_grpo.config.options import rules_of
 from maxent_grpo.data.options import DataOptions
 from maxent_grpo.errors import UserError, not_a_choice
-from maxent_grpo.recipe import legacy
+from maxent_grpo.recipe import legacy, translation
 from maxent_grpo.recipe.coerce import as_boolean, coerce, is_null, kinds_of
 from maxent_grpo.recipe.options import CommandOptions
 from maxent_grpo.recipe.yaml_text import Plain, Raw
@@ -22,6 +22,7 @@ _FIELDS = {option.name: option for group in _GROUPS for option in fields(group) 
 _ANNOTATIONS = {name: hint for group in _GROUPS for name, hint in get_type_hints(group).items() if name in _FIELDS}
 
 TYPES: dict[str, Any] = _ANNOTATIONS | {
+    **translation.TYPES,
     # These take more than their annotations say.
     "fsdp": bool | str | list[str] | None,
     "resume_from_checkpoint": bool | str | None,
@@ -66,8 +67,13 @@ _RANGES = {
 }
 
 
+def nearest_keys(key: str) -> list[str]:
+    """The option that an unknown key may be a slip for, if there is one."""
+    return get_close_matches(key[:100].lower(), [*TYPES, *legacy.RENAMED, "extends"], n=1)
+
+
 def unknown_key(key: str) -> UserError:
-    nearest = get_close_matches(key[:100].lower(), [*TYPES, *legacy.RENAMED, "extends"], n=1)
+    nearest = nearest_keys(key)
     hint = f"Did you mean {nearest[0]}?" if nearest else "docs/recipes.md says where the options are listed."
     return UserError(f"{key[:100]} is not an option. {hint}")
 

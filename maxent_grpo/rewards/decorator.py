@@ -26,6 +26,7 @@ def per_completion(func: Callable[[str, dict[str, Any]], Any]) -> Callable[..., 
     adapted: Callable[..., Any] = async_reward if is_async else reward
     functools.update_wrapper(adapted, func.func if isinstance(func, functools.partial) else func)
     del adapted.__dict__["__wrapped__"]  # or `inspect.signature` would still report (text, row)
+    adapted.__dict__["of_one_completion"] = func  # which is what a recipe's `reward_kwargs` are for
     return adapted
 
 

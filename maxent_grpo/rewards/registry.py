@@ -16,6 +16,9 @@ _FUNCTIONS = {
     "format": "maxent_grpo.rewards:format_reward",
     "tag_count": "maxent_grpo.rewards:tag_count_reward",
     "reasoning_steps": "maxent_grpo.rewards:reasoning_steps_reward",
+    "accuracy_tagged": "maxent_grpo.rewards.marked_answers:accuracy_tagged_reward",
+    "missing_box_penalty": "maxent_grpo.rewards.marked_answers:missing_box_penalty_reward",
+    **{name: f"maxent_grpo.rewards:{name}_reward" for name in ("unit_tests", "code", "binary_code", "code_format")},
     **{task: f"maxent_grpo.tasks.{task}:{task}_reward" for task in _TASKS},
 }
 # These take the length limit and return the reward function.
@@ -31,8 +34,18 @@ def load_rewards(key: str, names: list[str], max_completion_length: int | None) 
     return [_load(key, name.strip(), max_completion_length) for name in names]
 
 
+def short_name(name: str) -> str:
+    """A reward's name as the built-in ones are listed: `Tag-Count_reward` is `tag_count`."""
+    return name.strip().lower().replace("-", "_").removesuffix("_reward")
+
+
 def _load(key: str, name: str, max_completion_length: int | None) -> Callable[..., Any] | str:
-    built_in = name.lower().replace("-", "_").removesuffix("_reward")
+    built_in = short_name(name)
+    if built_in in ("ioi_code", "cf_code"):
+        raise UserError(
+            f"{key}: {name} is not supported, because it sends C++ to an outside judge. Use `code` for Python, or call "
+            "your judge from a reward of your own, as file.py:function."
+        )
     if built_in in _FUNCTIONS:
         return pkgutil.resolve_name(_FUNCTIONS[built_in])
     if built_in in _FACTORIES:

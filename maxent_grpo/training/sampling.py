@@ -131,6 +131,13 @@ class Sampler:
         rows.whole = [done or (ids[-1] in end_ids and not isinstance(ids[-1], _Replaced)) for ids, done in ends]
         return valid if tool_mask is not None or self.ranks.any(any(rows.invalid)) else None
 
+    def zero_truncated(self, rewards: torch.Tensor) -> torch.Tensor:
+        """The (rows of all ranks, functions) rewards, with 0 for the rows that were cut off. None stays None."""
+        if not (self.live.training and self.rows):
+            return rewards
+        whole = torch.tensor(self.ranks.gather(self.rows.whole), device=rewards.device)
+        return rewards.where(whole[:, None] | rewards.isnan(), 0.0)
+
     def mask_truncated(self, rows: LocalRows, batch: Batch) -> None:
         """TRL takes every completion without an end-of-sequence token for truncated, so its masking is done here."""
         if rows.finished:

@@ -143,7 +143,10 @@ class MaxEntTrainer(ReportingTrainer):
             with swapped(self, reward_funcs=guarded_functions):
                 return self._reporting.stock._calculate_rewards(*args, **kwargs)
 
-        return self._parts.rewards.reward(calculate)
+        rewards = self._parts.rewards.reward(calculate)
+        if self.options.zero_truncated_completion_rewards:
+            return self._parts.sampling.sampler.zero_truncated(rewards)
+        return rewards
 
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None

@@ -10,6 +10,7 @@ from maxent_grpo.checks.rewards import load_recipe_rewards
 from maxent_grpo.checks.settings import resolve
 from maxent_grpo.recipe.paths import bundled_recipes
 from maxent_grpo.recipe.reading import load_recipe
+from tests.sandboxing import needs_sandbox
 
 pytestmark = pytest.mark.usefixtures("no_weights")
 
@@ -65,7 +66,7 @@ def exact(prompts, completions, completion_ids, answer, question, trainer_state,
         ("policy_type: embeddings", ["model_factory"]),
         ("environment: gues", ["gues", "guess"]),
         ("environment: pay.py:Game", ["environment", "Game"]),
-        ("reward_funcs: [accuracy, code]", ["code", "never runs"]),
+        ("reward_funcs: [accuracy, cf_code]", ["cf_code", "outside judge"]),
         ("reward_funcs: pay.py:short", ["short", "1 rewards"]),
         ("reward_funcs: pay.py:text", ["'text'", "good"]),
         ("reward_funcs: pay.py:raises", ["'raises'", "KeyError"]),
@@ -242,7 +243,10 @@ def test_train_refuses_a_model_that_is_out_of_reach(place):
     assert "some-org/some-model" in outcome.err
 
 
-@pytest.mark.parametrize("name", bundled_recipes())
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=needs_sandbox) if name in ("code", "mbpp") else name for name in bundled_recipes()],
+)
 def test_a_bundled_recipe_is_valid_and_gets_no_warning(place, name):
     outcome = place.main("check", name)
     assert (outcome.status, outcome.err) == (0, "")
