@@ -1,4 +1,4 @@
-"""`maxent-grpo report`: one self-contained HTML page for a run, or comparing runs."""
+"""`maxent-grpo report`: a run, or several compared, as one self-contained page or as a table."""
 
 import argparse
 from pathlib import Path
@@ -12,8 +12,14 @@ def run(argv: list[str]) -> int:
         description="Write one HTML page that needs no network: the verdict, the curves, pass@k and the groups of "
         "completions. Further runs are overlaid and compared with the first. Runs need not be finished.",
     )
-    parser.add_argument("run_dirs", nargs="+", type=Path, metavar="RUN_DIR", help="the output_dir of a run")
-    parser.add_argument("--output", type=Path, metavar="FILE", help="default: report.html in the first RUN_DIR")
+    parser.add_argument("run_dirs", nargs="+", type=Path, metavar="RUN_DIR", help="the output_dir of train or compare")
+    parser.add_argument(
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="default: report.html in the first RUN_DIR. With the ending .json, .csv, .md or .tex, the figures instead",
+    )
+    parser.add_argument("--metric", help="the one that decides, such as pass@8; default: the runs' verdict_metric")
     args = parser.parse_intermixed_args(argv)
-    print(write_report(args.run_dirs, args.output))
+    print(write_report(args.run_dirs, args.output, args.metric))
     return 0

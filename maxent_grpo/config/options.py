@@ -189,6 +189,9 @@ class Options:
     eval_temperature: float | None = reporting(None, "Sampling temperature in evaluation, if it differs.", above=0)
     greedy_eval_enabled: bool = reporting(False, "Also evaluate one greedy completion per prompt.")
     eval_greedy_only_enabled: bool = reporting(False, "Evaluate the greedy completion and sample nothing else.")
+    verdict_metric: str | None = reporting(
+        None, "The metric that decides the report's verdict, such as `pass@8`, `coverage` or `reward`. Unset is pass@1."
+    )
     rich_log_completions: bool = reporting(False, "Write each completion, with its reward and weight, to JSON tables.")
     rich_log_completions_key: str = reporting("rich_completions", "Start of those tables' file names.")
     rich_log_completions_steps: int = reporting(1, "Steps between tables.", at_least=1)

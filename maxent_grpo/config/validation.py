@@ -12,6 +12,7 @@ from maxent_grpo.config.options import Options, rules_of
 from maxent_grpo.config.resolved import Resolved
 from maxent_grpo.core.estimators import ESTIMATORS
 from maxent_grpo.errors import UserError, not_a_choice
+from maxent_grpo.metrics.names import all_metrics, find_metric, metric_label, metrics_of_evaluation
 from maxent_grpo.objectives.base import Rules
 
 _OURS = {option.name: option for option in fields(Options)}
@@ -111,6 +112,13 @@ def check_combinations(config: Resolved) -> None:
         for broken, message in rules(config):
             if broken:
                 raise UserError(message)
+    _check_verdict_metric(config)
+
+
+def _check_verdict_metric(config: Resolved) -> None:
+    measured = metrics_of_evaluation(config.num_generations_eval or config.num_generations or 1)
+    if config.verdict_metric is not None and not find_metric(config.verdict_metric, measured):
+        raise not_a_choice("verdict_metric", config.verdict_metric, map(metric_label, all_metrics(measured)))
 
 
 def _objective_rules(config: Resolved) -> Rules:

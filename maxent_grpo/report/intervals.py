@@ -1,70 +1,113 @@
-"""95% intervals for a mean over seeds and prompts.
+"""Intervals for a mean over seeds and prompts.
 
-A plain bootstrap is overconfident with few units: resampling three seeds can never leave their range. So prompts are
-resampled, with the spread widened as Student's t widens the normal, and the seeds add a t-distributed term. The
-noise of sampling completions is in both terms, which makes an interval over several seeds a little too wide.
+A plain bootstrap is overconfident with few units: resampling three seeds can never leave their range, and four prompts
+that flip the same way look certain. So prompts are resampled, with the spread widened as Student's t widens the
+normal, and the interval is never narrower than that of the means of random halves of the prompts, which inverts the
+exact test of random signs (Hartigan 1969, "Using subsample values as typical values"). The seeds add a t-distributed
+term. The noise of sampling completions is in both terms, which makes an interval over several seeds a little too wide.
 """
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 DRAWS = 4000
+RISK = 0.05  # the chance that an interval misses the truth
 MIN_PROMPTS = 6  # with fewer, even a change on every prompt fails a sign test at 5%
+UNLIMITED = (-math.inf, math.inf)
+_ROUNDING_ERROR = 1e-5  # of float32 sums, relative to the interval's width
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mean and its interval, which one prompt alone does not have."""
+    """A mean and its interval. Too few prompts give no interval, or the whole range of the quantity."""
 
     mean: float
     interval: tuple[float, float] | None
     seeds: int
     prompts: int
+    level: float = 1 - RISK
+
+    @property
+    def digits(self) -> int:
+        """The decimals to print: three, or more for a quantity that is small throughout."""
+        size = max(map(abs, self.interval or (0.0,)))
+        return min(max(3, 1 - math.floor(math.log10(size))), 8) if size else 3
 
     @property
     def direction(self) -> int:
-        """For a difference: 1 or -1 if it is clearly above or below zero, and 0 if it is within the noise."""
-        if self.interval is None or self.prompts < MIN_PROMPTS:
+        """For a difference: 1 or -1 if its interval, as printed, is above or below zero, and otherwise 0."""
+        if self.interval is None:
             return 0
-        return int(self.interval[0] > 0) - int(self.interval[1] < 0)
+        low, high = (round(end, self.digits) for end in self.interval)
+        return int(low > 0) - int(high < 0)
 
 
-def estimate(values: NDArray[np.float64], limits: tuple[float, float] = (-np.inf, np.inf)) -> Estimate:
+class _Draws(NamedTuple):
+    """Weights (DRAWS, prompts) that turn what each prompt adds to the mean's error into that error."""
+
+    resampled: NDArray[np.float32]
+    halved: NDArray[np.float32]
+    empty_halves: NDArray[np.bool_]
+
+
+def estimate(values: NDArray[np.float64], limits: tuple[float, float] = UNLIMITED, risk: float = RISK) -> Estimate:
     """The mean over seeds of each seed's mean over prompts. The same values always give the same interval.
 
     Args:
         values: (seeds, prompts), NaN where a seed was not evaluated on a prompt. No row or column is all NaN.
         limits: the range that the quantity can take.
+        risk: one less the interval's level.
     """
     seeds, prompts = values.shape
-    seed_means = np.nanmean(values, axis=1)
+    known = np.isfinite(values)
+    prompts_of_seed = known.sum(axis=1, keepdims=True)
+    seed_means = np.where(known, values, 0).sum(axis=1, keepdims=True) / prompts_of_seed
     mean = float(seed_means.mean())
     if prompts < 2:
-        return Estimate(mean, None, seeds, prompts)
+        return Estimate(mean, None, seeds, prompts, 1 - risk)
 
-    # What each prompt adds to the mean's error. A prompt is resampled whole, with its results under all seeds.
-    prompts_of_seed = np.isfinite(values).sum(axis=1, keepdims=True)
-    influence = np.nansum((values - seed_means[:, None]) / prompts_of_seed, axis=0) / seeds
-    rng = np.random.default_rng(0)
-    errors = _resampled_counts(prompts) @ influence.astype(np.float32)
-    errors = errors * np.sqrt(prompts / rng.chisquare(prompts - 1, DRAWS))
+    # What each prompt adds to the mean's error. A prompt is drawn whole, with its results under all seeds.
+    influence = (np.where(known, values - seed_means, 0) / prompts_of_seed).mean(axis=0).astype(np.float32)
+    draws = _draws(prompts)
+    errors = np.stack([draws.resampled @ influence, draws.halved @ influence])
     if seeds > 1:
-        errors = errors + seed_means.std(ddof=1) / np.sqrt(seeds) * _student_t(seeds - 1)
-    low, high = np.clip(mean + np.quantile(errors, [0.025, 0.975]), *limits)
-    return Estimate(mean, (float(low), float(high)), seeds, prompts)
+        errors = errors + seed_means.std(ddof=1) / math.sqrt(seeds) * _student_t(seeds - 1)
+    low, high = mean - _upper_end(-errors, draws, risk), mean + _upper_end(errors, draws, risk)
+    if limits == (0, 1) and mean in limits:
+        # Equal results have no spread to resample. This is the exact binomial bound on the prompts that would differ.
+        unseen = 1 - (risk / 2) ** (1 / prompts)
+        low, high = min(low, mean - unseen), max(high, mean + unseen)
+    low, high = max(low, limits[0]), min(high, limits[1])
+    if math.isinf(high - low):
+        return Estimate(mean, None, seeds, prompts, 1 - risk)
+    low, high = (0.0 if abs(end) < _ROUNDING_ERROR * (high - low) else end for end in (low, high))
+    return Estimate(mean, (float(low), float(high)), seeds, prompts, 1 - risk)
 
 
-@lru_cache(maxsize=2)
-def _resampled_counts(prompts: int) -> NDArray[np.float32]:
-    """(DRAWS, prompts): how often each resample holds each prompt."""
+def _upper_end(errors: NDArray[np.floating], draws: _Draws, risk: float) -> float:
+    """The larger of the two methods' upper quantiles. A half without prompts bounds nothing."""
+    errors = errors.copy()
+    errors[1, draws.empty_halves] = math.inf
+    place = DRAWS - max(1, int(DRAWS * risk / 2))
+    return float(np.partition(errors, place, axis=1)[:, place].max())
+
+
+@lru_cache(maxsize=8)
+def _draws(prompts: int) -> _Draws:
     rng = np.random.default_rng(1)
-    counts = np.empty((DRAWS, prompts), dtype=np.float32)
-    for row in counts:
+    resampled, halved = np.empty((2, DRAWS, prompts), dtype=np.float32)
+    for row in resampled:
         row[:] = np.bincount(rng.integers(prompts, size=prompts), minlength=prompts)
-    return counts
+    resampled *= np.sqrt(prompts / rng.chisquare(prompts - 1, (DRAWS, 1)))
+    halved[:] = rng.integers(2, size=(DRAWS, prompts), dtype=np.bool_)
+    sizes = halved.sum(axis=1, keepdims=True)
+    halved *= prompts / np.maximum(sizes, 1)
+    return _Draws(resampled, halved, sizes[:, 0] == 0)
 
 
 @lru_cache

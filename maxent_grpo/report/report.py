@@ -1,78 +1,48 @@
-"""The report of one run, or of several side by side."""
+"""The report of one run, or of several side by side, in the form that its file's ending asks for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from maxent_grpo.errors import UserError
-from maxent_grpo.report.charts import UNTRAINED_COLOR, Drawn, color_of, coverage_chart, pass_at_k_chart
-from maxent_grpo.report.page import Entrant, Page, write_page
-from maxent_grpo.report.scores import Arm, Scores, first_and_last
-from maxent_grpo.report.verdict import Verdict, judge_rival, judge_run
-from maxent_grpo.runs.reading import Run, load_run
+from maxent_grpo.report.exports import as_csv, as_json
+from maxent_grpo.report.findings import Findings
+from maxent_grpo.report.folders import load_entrants
+from maxent_grpo.report.page import as_html
+from maxent_grpo.report.tables import document, latex, markdown
 
-_CAVEAT = (
-    "Intervals are paired bootstrap intervals over the evaluation prompts. They leave out how much another seed would "
-    "differ, which the compare command measures."
-)
+# Each is given the findings and the folder that the file goes to.
+_FORMS: dict[str, Callable[[Findings, Path], str]] = {
+    ".json": as_json,
+    ".csv": lambda findings, _: as_csv(findings),
+    ".md": lambda findings, _: markdown(document(findings, with_intervals=True)) + "\n",
+    ".tex": lambda findings, _: latex(document(findings, with_intervals=True)) + "\n",
+}
+_RUN_FILES = ("run.json", "recipe.yaml", "metrics.jsonl")
 
 
-def write_report(run_dirs: Sequence[Path], output: Path | None = None) -> Path:
-    """Write one self-contained HTML page and return its path: `output`, or `report.html` in the first run.
+def write_report(run_dirs: Sequence[Path], output: Path | None = None, metric: str | None = None) -> Path:
+    """Write the report and return its path: `output`, or `report.html` in the first folder.
 
-    The runs need not be finished. Each further run is compared with the first.
+    Args:
+        run_dirs: runs, which need not be finished, or comparisons. Each further run is compared with the first.
+        output: a self-contained HTML page, unless it ends in .json, .csv, .md or .tex.
+        metric: decides the verdict in place of the runs' `verdict_metric`.
     """
     paths = [Path(run_dir) for run_dir in run_dirs]
-    runs = [_load(path, name) for path, name in zip(paths, _names(paths), strict=True)]
-    entrants = [Entrant(run.name, color_of(index), [run]) for index, run in enumerate(runs)]
-    evaluations = [first_and_last(run) for run in runs]
-    own = [(run.name, judge_run(run, ends)) for run, ends in zip(runs, evaluations, strict=True)]
-    drawn = _drawn(entrants, evaluations)
-    page = Page(
-        title=" vs ".join(run.name for run in runs) if len(runs) <= 3 else f"{len(runs)} runs",
-        entrants=entrants,
-        verdicts=[own[0][1]] if len(runs) == 1 else _rivals(runs, evaluations),
-        per_run=[] if len(runs) == 1 else own,
-        evaluation_charts=pass_at_k_chart(drawn) + coverage_chart(drawn),
-        caveat=_CAVEAT if drawn else "With an evaluation set, the verdict compares the model before and after.",
-    )
-    return write_page(page, Path(output or paths[0] / "report.html"))
+    findings = Findings(load_entrants(paths), metric)
+    output = Path(output or paths[0] / "report.html")
+    read = {(run.path / name).resolve() for each in findings.entrants for run in each.runs for name in _RUN_FILES}
+    if output.resolve() in read:
+        raise UserError(f"The report would replace {output}, from which it is made. Give another --output.")
+    return write_findings(findings, output)
 
 
-def _load(path: Path, name: str) -> Run:
-    if not path.is_dir():
-        raise UserError(f"{path} is not a folder. Give the output_dir of a run.")
-    run = load_run(path, name)
-    if not (run.options or run.state or (path / "metrics.jsonl").exists() or run.step_files("evaluations")):
-        inside = sorted(str(file.parent) for pattern in ("*", "*/*") for file in path.glob(f"{pattern}/metrics.jsonl"))
-        remedy = f"Runs inside it: {', '.join(inside[:6])}" if inside else "Give the output_dir of a run"
-        raise UserError(f"{path} is not a run: it has no metrics.jsonl. {remedy}.")
-    return run
-
-
-def _names(paths: list[Path]) -> list[str]:
-    """The shortest ends of the paths that tell them apart."""
-    parts = [path.resolve().parts for path in paths]
-    depth = 1
-    while len({each[-depth:] for each in parts}) < len(set(parts)):
-        depth += 1
-    return ["/".join(each[-depth:]) for each in parts]
-
-
-def _rivals(runs: list[Run], evaluations: list[list[Scores]]) -> list[Verdict]:
-    """Each run's last evaluation against the first run's, named with its step unless all are of the same."""
-    last = [(run.name, ends[-1]) for run, ends in zip(runs, evaluations, strict=True) if ends]
-    same_step = len({scores.step for _, scores in last}) == 1
-    arms = [Arm(name if same_step else f"{name} (step {scores.step})", [scores]) for name, scores in last]
-    return [judge_rival(arm, arms[0]) for arm in arms[1:]]
-
-
-def _drawn(entrants: list[Entrant], evaluations: list[list[Scores]]) -> list[Drawn]:
-    """Every run before and after. Runs that started alike share one grey start."""
-    starts = [ends[0] for ends in evaluations if len(ends) == 2]
-    shared = bool(starts) and all(start.step == 0 and start.prompts == starts[0].prompts for start in starts)
-    drawn = [Drawn(Arm("untrained", starts[:1]), UNTRAINED_COLOR, faded=True)] if shared else []
-    for entrant, ends in zip(entrants, evaluations, strict=True):
-        for scores in ends[-1:] if shared else ends:
-            name = f"{entrant.name}, step {scores.step}" if len(entrants) > 1 else f"step {scores.step}"
-            drawn.append(Drawn(Arm(name, [scores]), entrant.color, faded=scores is not ends[-1]))
-    return drawn
+def write_findings(findings: Findings, output: Path) -> Path:
+    form = _FORMS.get(output.suffix.lower())
+    text = form(findings, output.parent) if form else as_html(findings)
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_text(text, encoding="utf-8", errors="replace", newline="")
+    except OSError as error:
+        raise UserError(f"The report cannot be written to {output}: {error.strerror}. Give another --output.") from None
+    return output

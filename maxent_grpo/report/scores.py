@@ -1,25 +1,29 @@
 """Per-prompt results of saved evaluations, and their means and paired differences."""
 
-import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
-from maxent_grpo.metrics.evaluation import prompt_metrics
-from maxent_grpo.report.intervals import Estimate, estimate
-from maxent_grpo.runs.reading import Run, is_number, read_json
-
-_SHARE = re.compile(r"(greedy/)?(pass|mean|coverage)_at_")
-_DATA_OPTION = re.compile(r"(eval_)?dataset_|task_|seed$")
+from maxent_grpo.metrics.evaluation import Entry, prompt_metrics
+from maxent_grpo.metrics.names import is_share
+from maxent_grpo.report.conditions import Conditions, conditions_of
+from maxent_grpo.report.intervals import RISK, UNLIMITED, Estimate, estimate
+from maxent_grpo.runs.evaluations import SavedEvaluation
+from maxent_grpo.runs.reading import Run
 
 
 class Prompt(NamedTuple):
+    """Rows with the same key are copies of one prompt."""
+
     benchmark: str | None
     text: str
-    occurrence: int  # a set may hold the same text twice
+    problem: str | int  # tells equal texts apart where the policy is given more than the text
 
 
 PerPrompt = dict[Prompt, dict[str, float]]
@@ -27,98 +31,126 @@ PerPrompt = dict[Prompt, dict[str, float]]
 
 @dataclass(frozen=True)
 class Scores:
-    """One evaluation of one run."""
+    """One evaluation of one run. A prompt that the set repeats has the mean of its copies.
+
+    Attributes:
+        rows: the number of prompts with their copies.
+        fingerprint: of the completions; empty if the file holds none.
+    """
 
     step: int
     prompts: PerPrompt
-    source: Mapping[str, Any]  # the options that chose the prompts
+    rows: int
+    conditions: Conditions = field(default_factory=Conditions)
+    seed: int | None = None
+    fingerprint: str = ""
+    saved: SavedEvaluation | None = None
 
 
 @dataclass(frozen=True)
 class Arm:
-    """One side of a comparison: a model's evaluation under each seed. Arms are paired by position."""
+    """One side of a comparison: a model's evaluation under each seed."""
 
     name: str
     seeds: Sequence[Scores]
 
+    @cached_property
     def metrics(self) -> set[str]:
-        return {key for scores in self.seeds for values in scores.prompts.values() for key in values}
+        return set[str]().union(*(values for scores in self.seeds for values in scores.prompts.values()))
 
+    @cached_property
     def benchmarks(self) -> set[str]:
         return {prompt.benchmark for scores in self.seeds for prompt in scores.prompts if prompt.benchmark}
 
+    @property
+    def conditions(self) -> Conditions:
+        return self.seeds[0].conditions
+
     def mean(self, metric: str, benchmark: str | None = None) -> Estimate | None:
-        rows = [_column(scores.prompts, metric, benchmark) for scores in self.seeds]
-        return _estimate(rows, (0, 1) if _SHARE.match(metric) else (-np.inf, np.inf))
+        return weighted_sum([Term(1, self, metric)], benchmark, (0, 1) if is_share(metric) else UNLIMITED)
 
-    def minus(self, other: "Arm", metric: str, benchmark: str | None = None) -> Estimate | None:
-        """The paired difference, on the prompts that both were evaluated on; None if there are none."""
-        rows = []
-        for ours, theirs in zip(self.seeds, other.seeds, strict=True):
-            left, right = _column(ours.prompts, metric, benchmark), _column(_aligned(theirs, ours), metric, benchmark)
-            rows.append({prompt: value - right[prompt] for prompt, value in left.items() if prompt in right})
-        return _estimate(rows, (-1, 1) if _SHARE.match(metric) else (-np.inf, np.inf))
+    def minus(self, other: "Arm", metric: str, benchmark: str | None = None, risk: float = RISK) -> Estimate | None:
+        """The difference of two arms from `paired`, on the prompts that both have; None if there are none."""
+        terms = [Term(1, self, metric), Term(-1, other, metric)]
+        return weighted_sum(terms, benchmark, (-1, 1) if is_share(metric) else UNLIMITED, risk)
 
 
-def first_and_last(run: Run) -> list[Scores]:
-    """A run's earliest and latest readable evaluation: two, one or none."""
-    files = run.step_files("evaluations")
-    ends: dict[int, Scores] = {}
-    for order in (files, files[::-1]):
-        for step, path in order:
-            if entries := read_json(path).get("prompts"):
-                ends[step] = _scores(step, entries, run)
-                break
-    return list(ends.values())
+class Term(NamedTuple):
+    weight: float
+    arm: Arm
+    metric: str
 
 
-def pass_at_ks(metrics: set[str]) -> list[int]:
-    return sorted(int(match[1]) for key in metrics if (match := re.fullmatch(r"pass_at_(\d+)", key)))
+def weighted_sum(
+    terms: Sequence[Term], benchmark: str | None, limits: tuple[float, float], risk: float = RISK
+) -> Estimate | None:
+    """The sum of the terms, taken prompt by prompt and seed by seed. Their arms come from `paired`."""
+    prompts = dict.fromkeys(p for scores in terms[0].arm.seeds for p in scores.prompts)
+    chosen = [prompt for prompt in prompts if benchmark in (None, prompt.benchmark)]
+    nothing: dict[str, float] = {}
+    values = np.zeros((len(terms[0].arm.seeds), len(chosen)))
+    for weight, arm, metric in terms:
+        rows = [[scores.prompts.get(prompt, nothing).get(metric, np.nan) for prompt in chosen] for scores in arm.seeds]
+        values += weight * np.array(rows)
+    known = np.isfinite(values)
+    return estimate(values[known.any(axis=1)][:, known.any(axis=0)], limits, risk) if known.any() else None
 
 
-def headline_metrics(metrics: set[str]) -> list[str]:
-    """The metrics that a table shows, in order. mean@n equals pass@1, and the plot has the k in between."""
-    ks = pass_at_ks(metrics)
-    passes = [f"pass_at_{k}" for k in sorted({*ks[:1], *ks[-1:]})]
-    answers = [key for kind in ("distinct", "coverage") for key in sorted(metrics) if key.startswith(f"{kind}_at_")]
-    return passes + answers + [key for key in ("reward", "greedy/pass_at_1", "greedy/reward") if key in metrics]
+def paired(first: Arm, *others: Arm) -> list[Arm]:
+    """The arms with the same seeds in the same order, and under the first one's prompts.
+
+    Arms that have no seed in common are paired by position.
+    """
+    arms = [first, *others]
+    by_seed = [{scores.seed: scores for scores in arm.seeds} for arm in arms]
+    common = [seed for seed in by_seed[0] if all(seed in own for own in by_seed)]
+    if common and all(len(own) == len(arm.seeds) for own, arm in zip(by_seed, arms, strict=True)):
+        rows = [tuple(own[seed] for own in by_seed) for seed in common]
+    else:
+        rows = list(zip(*(arm.seeds for arm in arms), strict=False))
+    return [Arm(arm.name, [_aligned(row[place], row[0]) for row in rows]) for place, arm in enumerate(arms)]
 
 
-def metric_label(metric: str) -> str:
-    return metric.replace("_at_", "@").replace("/", " ")
+def read_scores(run: Run, saved: SavedEvaluation) -> Scores | None:
+    """None if the file is damaged."""
+    options = run.options | saved.header().get("options", {})
+    conditions = conditions_of(options, run.metrics.get(saved.step, {}), saved.temperature)
+    scores = scores_of(saved.entries(), saved.step, conditions)
+    return replace(scores, seed=run.options.get("seed"), saved=saved) if scores.rows else None
 
 
-def _scores(step: int, entries: list[dict[str, Any]], run: Run) -> Scores:
-    seen: Counter[tuple[str | None, str]] = Counter()
-    prompts: PerPrompt = {}
+def scores_of(entries: Iterable[Entry], step: int, conditions: Conditions) -> Scores:
+    copies: dict[Prompt, list[dict[str, float]]] = defaultdict(list)
+    seen: Counter[Prompt] = Counter()
+    digest, has_text = hashlib.sha256(), False
     for entry in entries:
-        identity = (entry["benchmark"], str(entry["prompt"]))
-        values = {key: value for key, value in prompt_metrics(entry).items() if is_number(value)}
-        prompts[Prompt(*identity, seen[identity])] = values
-        seen[identity] += 1
-    return Scores(step, prompts, {key: value for key, value in run.options.items() if _DATA_OPTION.match(key)})
+        copies[prompt_key(entry, conditions, seen)].append(prompt_metrics(entry))
+        for completion in entry.get("completions", ()):
+            digest.update(repr(completion["text"]).encode())
+            has_text = True
+    if len(copies) == 1:
+        # A task of one prompt: its repeats are all that there is to draw an interval from.
+        ((prompt, rows),) = copies.items()
+        copies = {prompt._replace(problem=number): [row] for number, row in enumerate(rows)}
+    prompts = {prompt: rows[0] if len(rows) == 1 else _mean_of(rows) for prompt, rows in copies.items()}
+    return Scores(step, prompts, seen.total(), conditions, fingerprint=digest.hexdigest() if has_text else "")
 
 
-def _aligned(scores: Scores, target: Scores) -> PerPrompt:
+def prompt_key(entry: Entry, conditions: Conditions, seen: Counter[Prompt]) -> Prompt:
+    """Which prompt an entry is of. `seen` counts the texts of the entries before it, and now this one."""
+    text = Prompt(entry["benchmark"], str(entry["prompt"]), "")
+    seen[text] += 1
+    problem = entry.get("problem") or ("" if conditions.text_is_all else seen[text])
+    return text._replace(problem=problem) if problem else text
+
+
+def _mean_of(rows: list[dict[str, float]]) -> dict[str, float]:
+    return {key: fmean([row[key] for row in rows if key in row]) for key in set[str]().union(*rows)}
+
+
+def _aligned(scores: Scores, target: Scores) -> Scores:
     """The results under the target's prompts. The same rows read differently under another system prompt."""
-    same_rows = scores.source == target.source and len(scores.prompts) == len(target.prompts)
-    names_data = scores.source.get("dataset_name") or scores.source.get("eval_dataset_name")
-    if same_rows and names_data and scores.prompts.keys().isdisjoint(target.prompts):
-        return dict(zip(target.prompts, scores.prompts.values(), strict=True))
-    return scores.prompts
-
-
-def _column(prompts: PerPrompt, metric: str, benchmark: str | None) -> dict[Prompt, float]:
-    return {
-        prompt: values[metric]
-        for prompt, values in prompts.items()
-        if metric in values and benchmark in (None, prompt.benchmark)
-    }
-
-
-def _estimate(rows: list[dict[Prompt, float]], limits: tuple[float, float]) -> Estimate | None:
-    rows = [row for row in rows if row]
-    if not rows:
-        return None
-    prompts = dict.fromkeys(prompt for row in rows for prompt in row)
-    return estimate(np.array([[row.get(prompt, np.nan) for prompt in prompts] for row in rows], dtype=float), limits)
+    same_rows = len(scores.prompts) == len(target.prompts) and scores.conditions.has_same_rows(target.conditions)
+    if same_rows and scores.prompts.keys().isdisjoint(target.prompts):
+        return replace(scores, prompts=dict(zip(target.prompts, scores.prompts.values(), strict=True)))
+    return scores

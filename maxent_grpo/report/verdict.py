@@ -1,141 +1,162 @@
-"""Says in words and in a table whether one model is better than another, or whether that is noise."""
+"""Whether one model is better than another, or whether that is noise, and all that qualifies the answer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from statistics import fmean
+from dataclasses import dataclass, field, replace
 
-from maxent_grpo.report.intervals import MIN_PROMPTS, Estimate
-from maxent_grpo.report.scores import Arm, Scores, headline_metrics, metric_label
-from maxent_grpo.runs.reading import Run
+from maxent_grpo.metrics.names import all_metrics, headline_metrics
+from maxent_grpo.report import wording
+from maxent_grpo.report.decision import Decision, Outcome, Pairing
+from maxent_grpo.report.entrants import Entrant
+from maxent_grpo.report.formats import listed
+from maxent_grpo.report.rows import Row, own_rows, paired_rows
+from maxent_grpo.report.scores import Arm
+from maxent_grpo.report.standing import step_of
+from maxent_grpo.report.temperature import Curve, TemperatureFinding, at_equal_accuracy
 
-_TONES = {(True, False): "better", (False, True): "worse", (True, True): "mixed", (False, False): "noise"}
-_TRAINING_HEADLINES = {
-    "better": "Training helped.",
-    "worse": "Training made the model worse.",
-    "mixed": "Training helped on some measures and hurt on others.",
-    "noise": "No clear change: every difference is within the noise.",
-}
-_RIVAL_HEADLINES = {
-    "better": "{arm} is ahead of {baseline}.",
-    "worse": "{arm} is behind {baseline}.",
-    "mixed": "{arm} is ahead of {baseline} on some measures and behind on others.",
-    "noise": "The difference between {arm} and {baseline} is within the noise.",
-}
-
-
-@dataclass(frozen=True)
-class Row:
-    """One metric of one arm, against the baseline."""
-
-    metric: str
-    baseline: Estimate | None
-    value: Estimate
-    difference: Estimate | None
-
-    @property
-    def label(self) -> str:
-        return metric_label(self.metric)
-
-    @property
-    def direction(self) -> int:
-        return self.difference.direction if self.difference else 0
-
-    @property
-    def reading(self) -> str:
-        if self.difference is None:
-            return "not paired"
-        return {1: "higher", -1: "lower", 0: "within the noise"}[self.direction]
+_TONES = {"helped": "better", "hurt": "worse", "mixed": "mixed", "unclear": "noise"}
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """A finding, and the rows behind it: over all prompts, and for each benchmark if there are several."""
+    """A finding, and the rows behind it: over all prompts, and for each benchmark if there are several.
 
-    tone: str  # better, worse, mixed, noise or unknown
+    Attributes:
+        tone: better, worse, mixed, noise or unknown, for the colour.
+        metric: the one that decided.
+        step: of the evaluation that was judged; the earliest, if the seeds differ in it.
+        notes: whatever qualifies the finding.
+        between: pass@k at the k that `rows` leave out.
+    """
+
+    outcome: Outcome
+    tone: str
     headline: str
     detail: str
     baseline: str = ""
     arm: str = ""
+    metric: str | None = None
+    step: int | None = None
+    notes: Sequence[str] = ()
     rows: Sequence[Row] = ()
+    between: Sequence[Row] = ()
     benchmarks: dict[str, list[Row]] = field(default_factory=dict)
+    temperature: TemperatureFinding | None = None
 
 
-def judge_rival(arm: Arm, baseline: Arm) -> Verdict:
-    """How a trained model does against another."""
-    return _judge(arm, baseline, _RIVAL_HEADLINES)
+def judge_rival(entrant: Entrant, baseline: Entrant, metric: str | None) -> Verdict:
+    """How a trained model does against another. Each is named with its step unless both are of the same."""
+    if entrant.end is None or baseline.end is None:
+        headline, detail = f"{entrant.name} has no evaluation to compare.", " ".join(entrant.halts(by_name=True))
+        return Verdict("unclear", "unknown", headline, detail, baseline.name, entrant.name, notes=entrant.mishaps)
+    arm, other = (
+        replace(end, name=own.name if entrant.end.name == baseline.end.name else f"{own.name} ({end.name})")
+        for own, end in ((entrant, entrant.end), (baseline, baseline.end))
+    )
+    pairing = Pairing(arm, other, metric, max(entrant.looks, baseline.looks))
+    finding = _temperature(entrant.end_curve, arm, baseline.end_curve, (arm.name, other.name))
+    return _judge(pairing, entrant, baseline, finding)
 
 
-def judge_training(trained: Arm, start: Arm) -> Verdict:
-    """How a model does against itself before training."""
-    return _judge(trained, start, _TRAINING_HEADLINES)
+def judge_training(entrant: Entrant, metric: str | None) -> Verdict:
+    """How a model does against itself before training, or else what its metrics show."""
+    if entrant.start is None or entrant.end is None:
+        return _describe(entrant)
+    finding = _temperature(entrant.end_curve, entrant.end, entrant.start_curve, None)
+    return _judge(Pairing(entrant.end, entrant.start, metric, entrant.looks), entrant, None, finding)
 
 
-def judge_run(run: Run, evaluations: Sequence[Scores]) -> Verdict:
-    """How a run's last evaluation does against its first, or else what its metrics show."""
-    arms = [Arm("untrained" if scores.step == 0 else f"step {scores.step}", [scores]) for scores in evaluations]
-    if len(arms) == 2:
-        return judge_training(arms[1], arms[0])
-    if not arms:
-        return Verdict("unknown", "No evaluation to judge by.", _trend(run) or "The run has logged no reward yet.")
-    detail = f"There is one, at step {evaluations[0].step}, so there is no before and after. {_trend(run)}"
-    return Verdict("unknown", "Evaluated once.", detail.strip(), arm=arms[0].name, rows=_rows(arms[0], None, None))
+def judge_last_step(entrant: Entrant, metric: str | None) -> Verdict | None:
+    """How the last step did, where the folder holds an earlier and better model."""
+    if entrant.start is None or entrant.last is None:
+        return None
+    return _judge(Pairing(entrant.last, entrant.start, metric), entrant, None, None)
 
 
-def format_interval(estimate: Estimate | None, sign: str = "") -> str:
-    if estimate is None or estimate.interval is None:
-        return "n/a"
-    return f"[{estimate.interval[0]:{sign}z.3f}, {estimate.interval[1]:{sign}z.3f}]"
+def _temperature(curve: Curve, main: Arm, baseline: Curve, rivals: tuple[str, str] | None) -> TemperatureFinding | None:
+    return at_equal_accuracy(curve, main.conditions.sampling.get("temperature", 0.0), baseline, rivals)
 
 
-def _judge(arm: Arm, baseline: Arm, headlines: dict[str, str]) -> Verdict:
-    rows = _rows(arm, baseline, None)
-    names = sorted(arm.benchmarks())
-    benchmarks = {name: _rows(arm, baseline, name) for name in names} if len(names) > 1 else {}
-    if any(row.difference for row in rows):
-        tone = _TONES[any(row.direction > 0 for row in rows), any(row.direction < 0 for row in rows)]
-        headline, detail = headlines[tone].format(arm=arm.name, baseline=baseline.name), _detail(rows)
-    else:
-        tone, headline = "unknown", f"{arm.name} and {baseline.name} cannot be compared."
+def _describe(entrant: Entrant) -> Verdict:
+    """For an entrant with one evaluation or none."""
+    end, trend = entrant.end, wording.trend(entrant.runs[0])
+    finding = f"Evaluated once{f': {entrant.model}' if entrant.model else ''}." if end else "No evaluation to judge by."
+    faults = [wording.sentence(listed(entrant.faults))] if entrant.faults else []
+    headline = " ".join([*entrant.halts(by_name=False), finding, *faults])
+    tone = "worse" if faults or entrant.has_failed else "unknown"
+    if end is None:
+        return Verdict("unclear", tone, headline, trend or "The run has logged no reward yet.", notes=entrant.mishaps)
+    step, shown = end.seeds[0].step, headline_metrics(end.metrics)
+    detail = f"There is one evaluation{'' if entrant.model else f', at step {step}'}, so there is no before and after."
+    return Verdict(
+        "unclear",
+        tone,
+        headline,
+        f"{detail} {trend}".strip(),
+        arm=end.name,
+        step=step,
+        notes=entrant.mishaps + wording.copies(end),
+        rows=own_rows(end, shown, None),
+        between=own_rows(end, [key for key in all_metrics(end.metrics) if key not in shown], None),
+        benchmarks={name: own_rows(end, shown, name) for name in sorted(end.benchmarks) if len(end.benchmarks) > 1},
+    )
+
+
+def _judge(
+    pairing: Pairing, entrant: Entrant, rival: Entrant | None, temperature: TemperatureFinding | None
+) -> Verdict:
+    arm, baseline = pairing.arm, pairing.baseline
+    shown = {*headline_metrics(arm.metrics), *headline_metrics(pairing.metrics), pairing.metric}
+    metrics = [key for key in all_metrics(arm.metrics) if key in shown]
+    rows = paired_rows(pairing, metrics, None)
+    sides = [entrant, rival] if rival else [entrant]
+    halts = [halt for side in sides for halt in side.halts(by_name=rival is not None)]
+    if not any(row.difference or row.obstacle for row in rows):
+        headline = " ".join([*halts, f"{arm.name} and {baseline.name} cannot be compared."])
         detail = "Their evaluations have no prompt and metric in common."
-    return Verdict(tone, headline, detail, baseline.name, arm.name, rows, benchmarks)
+        return Verdict("unclear", "unknown", headline, detail, baseline.name, arm.name, rows=rows)
+
+    decision = pairing.decide()
+    benchmarks = {name: paired_rows(pairing, metrics, name) for name in pairing.benchmarks}
+    # A fault that the baseline shares is no reason to prefer it.
+    faults = [fault for fault in entrant.faults if rival is None or fault not in rival.faults]
+    failed = any(side.has_failed for side in sides)
+    kind = _kind(pairing, decision, [*rows, *(row for own in benchmarks.values() for row in own)], bool(faults), failed)
+    outcome: Outcome = "mixed" if kind in ("flawed", "halted") else decision.outcome
+
+    run, step = entrant.histories[0].run, min(scores.step for scores in arm.seeds)
+    as_of = f"as of {step_of(run, step)}"
+    opening = f"{as_of}, " if rival is None and (halts or step < run.last_step) else ""
+    finding = wording.headline(
+        kind, pairing, decision, rivals=rival is not None, faults=faults, temperature=temperature, opening=opening
+    )
+    return Verdict(
+        outcome,
+        "worse" if failed else "unknown" if kind == "apart" else _TONES[outcome],
+        " ".join([*halts, finding]),
+        wording.detail(pairing, rows, f", {as_of}" if step else ""),
+        baseline.name,
+        arm.name,
+        metric=pairing.metric,
+        step=step,
+        notes=[note for side in sides for note in side.mishaps] + wording.remarks(pairing, decision, rows, benchmarks),
+        rows=rows,
+        between=paired_rows(pairing, [key for key in all_metrics(arm.metrics) if key not in shown], None),
+        benchmarks=benchmarks,
+        temperature=temperature,
+    )
 
 
-def _rows(arm: Arm, baseline: Arm | None, benchmark: str | None) -> list[Row]:
-    return [
-        Row(
-            metric,
-            baseline.mean(metric, benchmark) if baseline else None,
-            value,
-            arm.minus(baseline, metric, benchmark) if baseline else None,
-        )
-        for metric in headline_metrics(arm.metrics())
-        if (value := arm.mean(metric, benchmark))
-    ]
-
-
-def _detail(rows: list[Row]) -> str:
-    sentences = []
-    for direction, opening in ((1, "Higher"), (-1, "Lower"), (0, "Within the noise")):
-        if labels := [row.label for row in rows if row.difference and row.direction == direction]:
-            sentences.append(f"{opening}: {', '.join(labels)}.")
-    paired, whole = next((row.difference, row.value) for row in rows if row.difference)
-    share = f" of the {whole.prompts}" if paired.prompts < whole.prompts else ""
-    seeds = "one seed" if paired.seeds == 1 else f"{paired.seeds} seeds"
-    sentences.append(f"Paired on {paired.prompts}{share} evaluation prompt{'s' * (whole.prompts > 1)} and {seeds}.")
-    if paired.prompts < MIN_PROMPTS:
-        sentences.append(f"Fewer than {MIN_PROMPTS} prompts cannot show a difference.")
-    return " ".join(sentences)
-
-
-def _trend(run: Run) -> str:
-    """What the logged means say, which is all there is without per-prompt results."""
-    sentences = []
-    _, rewards = run.series("reward")
-    if len(rewards) > 1:
-        part = max(1, len(rewards) // 10)
-        sentences.append(f"The training reward went from {fmean(rewards[:part]):.3f} to {fmean(rewards[-part:]):.3f}.")
-    logged = {key.removeprefix("eval_") for line in run.metrics.values() for key in line if key.startswith("eval_")}
-    for metric in headline_metrics(logged):
-        if len(values := run.series(f"eval_{metric}")[1]) > 1:
-            sentences.append(f"Evaluation {metric_label(metric)} went from {values[0]:.3f} to {values[-1]:.3f}.")
-    return " ".join(sentences)
+def _kind(pairing: Pairing, decision: Decision, rows: list[Row], has_faults: bool, failed: bool) -> str:
+    """Which of the findings in `wording` applies."""
+    if decision.outcome == "helped":
+        return "halted" if failed else "flawed" if has_faults else "helped"
+    if decision.outcome == "mixed":
+        return "split" if any(change.benchmark for change in decision.gains + decision.losses) else "mixed"
+    if decision.outcome == "hurt":
+        return "hurt"
+    pairs = zip(pairing.arm.seeds, pairing.baseline.seeds, strict=True)
+    if any(row.obstacle for row in rows) and all(a.fingerprint and a.fingerprint == b.fingerprint for a, b in pairs):
+        return "tie"
+    if not any(row.difference for row in rows if row.metric == pairing.metric):
+        return "apart"
+    return "unclear" if any(row.direction for row in rows) else "noise"

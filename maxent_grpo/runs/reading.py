@@ -4,7 +4,7 @@ import json
 import logging
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ class Run:
     options: dict[str, Any]
     state: dict[str, Any]  # run.json
     metrics: dict[int, dict[str, float]]  # by step, in order
+    not_finite: dict[int, list[str]] = field(default_factory=dict, kw_only=True)  # the keys logged as NaN or infinite
 
     @property
     def finished(self) -> bool:
@@ -50,12 +51,14 @@ class Run:
 
 def load_run(path: Path, name: str | None = None) -> Run:
     """Read a run's options, state and metrics. A folder that holds none of them gives an empty run."""
+    metrics, not_finite = _read_metrics(path / "metrics.jsonl")
     return Run(
         path=path,
         name=name or path.resolve().name,
         options=read_options(path / "recipe.yaml"),
         state=read_json(path / "run.json"),
-        metrics=_read_metrics(path / "metrics.jsonl"),
+        metrics=metrics,
+        not_finite=not_finite,
     )
 
 
@@ -94,15 +97,17 @@ def is_number(value: object) -> bool:
     return isinstance(value, int | float) and math.isfinite(value)
 
 
-def _read_metrics(path: Path) -> dict[int, dict[str, float]]:
-    """The finite values of each step. Where a resumed run logged a step again, the later line wins."""
-    by_step: dict[int, dict[str, float]] = {}
+def _read_metrics(path: Path) -> tuple[dict[int, dict[str, float]], dict[int, list[str]]]:
+    """Each step's finite values, and the keys of its others. Where a step was logged again, the later line wins."""
+    by_step: dict[int, dict[str, Any]] = {}
     for text in path.read_bytes().splitlines() if path.is_file() else []:
         try:
             line = json.loads(text)
         except ValueError:
             continue  # torn by a kill, or being written right now
         if isinstance(line, dict) and is_number(line.get("step")):
-            values = {key: value for key, value in line.items() if is_number(value)}
+            values = {key: value for key, value in line.items() if isinstance(value, int | float | None)}
             by_step.setdefault(int(line["step"]), {}).update(values)
-    return dict(sorted(by_step.items()))
+    lines = sorted(by_step.items())
+    finite = {step: {key: value for key, value in line.items() if is_number(value)} for step, line in lines}
+    return finite, {step: keys for step, line in lines if (keys := [key for key in line if key not in finite[step]])}

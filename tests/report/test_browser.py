@@ -6,8 +6,11 @@ import pytest
 from datasets import Dataset
 from playwright.sync_api import sync_playwright
 
+from maxent_grpo.cli.summary import summarise
+from maxent_grpo.report import page as report_page
 from maxent_grpo.report.report import write_report
 from tests.report.run_folders import HOSTILE, write_run, write_table
+from tests.report.trained import prompts, trained
 from tests.support import make_trainer, sampled, tiny_model, tiny_tokenizer
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
@@ -74,7 +77,7 @@ def test_names_and_options_stay_text_and_the_browser_of_groups_answers(open_repo
     page = open_report(write_report([first, second]))
 
     assert HOSTILE in page.locator("#options").inner_text()
-    assert f"{name}, step 30" in page.locator(".legendtext").all_text_contents()
+    assert name in page.locator(".legendtext").all_text_contents()
     page.select_option("#run", index=1)
     cells = page.locator(".group tbody tr").first.locator("td").all_inner_texts()
     assert cells == [HOSTILE, "1", "0.75", "0.5", "25%"]
@@ -82,3 +85,106 @@ def test_names_and_options_stay_text_and_the_browser_of_groups_answers(open_repo
     page.fill("#filter", "prompt 1")
     assert page.locator("#shown").inner_text() == "1 of 2 groups"
     assert "an early answer" in page.locator(".group").inner_text()
+
+
+LONG_NAME = "a-run-whose-name-says-everything-that-was-changed-in-it-learning-rate-0.00001-beta-0.04"
+REASONING = "let me think.\n" * 40
+PAID = {"ok": 1234.5, "no": 0.9996}
+
+
+def paid(completions, **_):
+    return [PAID.get(text[-2:], 0.0) for text in completions]
+
+
+@pytest.fixture(scope="module")
+def long_run(tmp_path_factory):
+    """20 steps, in every fourth of which all answers are wrong, and a first benchmark of 70 prompts."""
+
+    def policy(name, number, step, place):
+        if name != "train":
+            return "ok" if place == 0 else "no"
+        return (REASONING if step == 19 and number == place == 2 else "") + ("no" if step % 4 == 1 or place else "ok")
+
+    folder = tmp_path_factory.mktemp("runs") / LONG_NAME
+    sets = {"first": prompts("one", 70), "second": prompts("two", 6)}
+    options = {"max_steps": 20, "max_completion_length": 600, "num_generations_eval": 2, "rich_log_completions": True}
+    return trained(folder, policy, sets, [paid], **options)
+
+
+def test_curves_show_what_was_logged_however_many_runs_there_are(open_report, long_run, tmp_path):
+    runs = [shutil.copytree(long_run, tmp_path / f"{LONG_NAME}-{number}") for number in range(5)]
+    page = open_report(write_report(runs))
+    reward = page.locator("figure:has(figcaption:text-is('Reward')) .chart")
+    assert reward.locator(".scatterlayer .trace").count() == 10
+
+    reward.scroll_into_view_if_needed()
+    x, y = reward.evaluate("""chart => {
+        const area = chart.querySelector(".nsewdrag").getBoundingClientRect(), [low, high] = chart.layout.xaxis.range;
+        return [area.left + area.width * (10 - low) / (high - low), area.top + area.height / 2];
+    }""")
+    page.mouse.move(x, y)
+    page.wait_for_selector("#tooltip:not([hidden])")
+    # Step 10 paid 0.9996 throughout, and steps 9 and 11 paid 1234.5 to one completion in four.
+    average = (0.9996 + 2 * (1234.5 + 3 * 0.9996) / 4) / 3
+    title, *lines = page.locator("#tooltip").inner_text().splitlines()
+    assert title == "step 10"
+    assert [line.split(" (moving average ")[0] for line in lines] == [f"{run.name}: 0.9996" for run in runs]
+    assert float(lines[0].split()[-1].rstrip(")")) == pytest.approx(average, abs=1e-3)
+    box = page.locator("#tooltip").bounding_box()
+    assert 0 <= box["x"] <= box["x"] + box["width"] <= page.viewport_size["width"]
+    assert 0 <= box["y"] <= box["y"] + box["height"] <= page.viewport_size["height"]
+
+    truncated = page.locator("figure:has-text('Share of truncated') .chart")
+    assert truncated.evaluate("chart => chart.layout.yaxis.range") == pytest.approx([0, 1], abs=0.05)
+
+    page.select_option("#batch", label="7 (training)")
+    page.select_option("#run", index=3)
+    assert page.input_value("#batch") == "7 (training)"
+
+
+def test_groups_keep_their_figures_their_ends_and_their_benchmarks(open_report, long_run, tmp_path):
+    page = open_report(write_report([long_run], tmp_path / "page.html"))
+    assert page.locator(".group").first.locator("td.reward").all_inner_texts() == ["1234.5", *["0.9996"] * 3]
+    assert "q is the listwise" in page.locator("#groups").inner_text()
+
+    long = page.locator(".group pre:has(.unfold)")
+    assert long.inner_text().endswith("let me think.\nno")
+    assert long.inner_text().count("think") < 10
+    page.locator(".unfold").click()
+    assert f"{REASONING}no" in page.locator("#group-list").inner_text()
+
+    page.fill("#filter", "one 69")
+    assert page.locator("#shown").inner_text() == "0 of 2 groups"
+    page.locator("#left-out button", has_text="20 (evaluation)").click()
+    assert page.locator(".group .prompt").inner_text().split() == ["first", "one", "69"]
+    page.fill("#filter", "")
+    assert page.locator(".group .prompt .tag").all_inner_texts()[:2] == ["first", "second"]
+    page.locator("#more-groups").click()
+    assert page.locator(".group").count() == 76
+
+
+def test_a_page_that_cannot_hold_every_prompt_says_where_they_are(open_report, long_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(report_page, "BUDGET_BYTES", 8000)
+    page = open_report(write_report([long_run], tmp_path / "page.html"))
+    page.select_option("#batch", label="20 (evaluation)")
+    held = page.locator(".group .prompt .tag").all_inner_texts()
+    assert set(held) == {"first", "second"}
+    page.fill("#filter", "one 69")
+    assert page.locator("#shown").inner_text() == f"0 of {len(held)} groups on this page"
+    note = page.locator("#left-out").inner_text()
+    assert note.startswith(f"{76 - len(held)} of this step's 76 groups did not fit")
+    assert "evaluations/eval_step_000020.json" in note
+
+
+def test_a_group_shows_the_users_turn_on_the_page_and_in_the_terminal(open_report, tmp_path):
+    chats = [[{"role": "system", "content": "be brief"}, {"role": "user", "content": f"say {n}"}] for n in range(4)]
+    data = {"reward_funcs": lambda completions, **_: [0.0] * len(completions)}
+    data |= {"processing_class": tiny_tokenizer(chat=True), "train_dataset": Dataset.from_dict({"prompt": chats})}
+    trainer = make_trainer(tmp_path, data=data | {"eval_dataset": data["train_dataset"]}, max_completion_length=2)
+    trainer.train()
+    trainer.evaluate()
+    page = open_report(write_report([tmp_path]))
+    assert page.locator(".group .prompt > pre").all_inner_texts() == [f"say {n}" for n in range(4)]
+    page.locator(".group summary").first.click()
+    assert "be brief" in page.locator(".group").first.inner_text()
+    assert "Sample answers:\n  say 0\n" in summarise(tmp_path)

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from maxent_grpo.metrics.health import HealthMonitor
+from maxent_grpo.metrics.health import HealthMonitor, episodes_of
 
 HEALTHY = {
     "entropy": 0.9,
@@ -65,3 +65,39 @@ def test_lines_without_usable_values_are_passed_over():
     monitor = HealthMonitor()
     lines = [{"eval_entropy": 0.0}, {"entropy": None, "kl": float("nan")}, {"train_runtime": 1.0}] * 10
     assert not any(monitor.observe(line) for line in lines)
+
+
+def test_a_collapse_is_seen_in_a_log_of_two_lines():
+    (message,) = warnings_of([{"entropy": 1.2}, {"entropy": 0.05}])
+    assert message.startswith("Entropy has collapsed: it was 0.05 nats a token, against 1.2 at the start.")
+
+
+def test_a_mean_is_quoted_as_one():
+    (message,) = warnings_of([{}] * 20 + [{"entropy": 0.02}, {"entropy": 0.07}] * 3)
+    assert "it was 0.04 nats a token (the mean of 5 log lines), against 0.9 (the mean of 5 log lines)" in message
+
+
+def test_a_collapse_that_only_wavers_is_not_over_and_one_that_returns_is_not_either():
+    def over_at(entropies):
+        (episode,) = episodes_of({step: {"entropy": value} for step, value in enumerate(entropies, 1)})
+        return episode.over_at
+
+    assert over_at([1.0] + [0.05] * 30) is None
+    assert over_at([1.0] * 10 + [0.05] * 10 + [0.15] * 10) is None
+    assert over_at([1.0] * 10 + [0.05] * 10 + [1.0] * 10) == 21
+    assert over_at(([1.0] * 10 + [0.05] * 10) * 2) is None
+
+
+@pytest.mark.parametrize(
+    ("pcmd", "warns"),
+    [
+        ([0.7] * 10 + [0.02] * 10, True),
+        ([None] * 5 + [0.0] * 5 + [0.6] * 10 + [0.0] * 5, True),
+        ([0.0] * 30, False),  # a task with one solution
+        ([0.8] * 10 + [0.3] * 20, False),
+        ([0.7, 0.0] * 15, False),
+    ],
+)
+def test_modes_collapse_when_successes_that_differed_no_longer_do(pcmd, warns):
+    messages = warnings_of([{"modes/pcmd": value} for value in pcmd])
+    assert [message.split(":")[0] for message in messages] == ["The modes have collapsed"] * warns

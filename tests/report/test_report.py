@@ -1,8 +1,6 @@
 """What the page says, read from its HTML."""
 
-import html
 import json
-import re
 import subprocess
 import sys
 
@@ -12,18 +10,10 @@ from maxent_grpo.cli import report
 from maxent_grpo.errors import UserError
 from maxent_grpo.report.report import write_report
 from tests.report.run_folders import write_evaluation, write_json, write_run, write_table
+from tests.report.trained import embedded, words
 
 LOW = [0, 1, 0, 2] * 6  # pass@1 = 3/32, pass@8 = 1/2
 HIGH = [6, 7, 5, 8] * 6  # pass@1 = 26/32, pass@8 = 1
-
-
-def words(page):
-    body = page.read_text().partition("<body>")[2].partition("<script")[0]
-    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", body)).split())
-
-
-def embedded(page):
-    return json.loads(re.search(r'type="application/json">(.*?)</script>', page.read_text())[1])
 
 
 def test_the_verdict_comes_first_with_the_figures_before_and_after(tmp_path):

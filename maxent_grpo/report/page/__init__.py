@@ -2,69 +2,63 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import asdict
 from typing import Any
 
 import jinja2
 from plotly.offline import get_plotlyjs
 
-from maxent_grpo.errors import UserError
-from maxent_grpo.metrics.health import HealthMonitor
+from maxent_grpo.metrics.names import metric_label
 from maxent_grpo.redaction import without_secrets
-from maxent_grpo.report.charts import Chart, evaluation_curves, training_charts
+from maxent_grpo.report.charts import UNTRAINED_COLOR, Drawn, color_of, pass_at_k_chart, trade_off_charts
+from maxent_grpo.report.curves import evaluation_curves, training_charts
+from maxent_grpo.report.entrants import Entrant
+from maxent_grpo.report.findings import Findings
+from maxent_grpo.report.formats import figure, format_difference, format_interval
 from maxent_grpo.report.groups import BUDGET_BYTES, browsable_groups
-from maxent_grpo.report.verdict import Row, Verdict, format_interval
-from maxent_grpo.runs.reading import Run
+from maxent_grpo.report.modes import MAX_PROMPTS, modes_view
+from maxent_grpo.report.rows import Row
+from maxent_grpo.report.tables import by_seed, level_of, overview
 
 # Where a run writes says nothing of how it trained.
 _PLACES = ("output_dir", "run_name", "logging_dir", "resume_from_checkpoint")
+_FEWEST_PROMPTS_WITH_MODES = 12  # of one run, however many share the page
 
 
-@dataclass(frozen=True)
-class Entrant:
-    """What has one colour and one column of options: a run, or a recipe with a run for each seed."""
-
-    name: str
-    color: str
-    runs: Sequence[Run]
-
-
-@dataclass(frozen=True)
-class Page:
-    title: str
-    entrants: Sequence[Entrant]
-    verdicts: Sequence[Verdict]
-    evaluation_charts: Sequence[Chart]
-    caveat: str
-    per_run: Sequence[tuple[str, Verdict]] = ()  # each entrant against its own start, when there are several
-
-
-def write_page(page: Page, output: Path) -> Path:
-    runs = [(run, entrant.color) for entrant in page.entrants for run in entrant.runs]
-    sections = {"Evaluation over training": evaluation_curves(runs), **training_charts(runs)}
-    charts = [*page.evaluation_charts, *(chart for section in sections.values() for chart in section)]
-    browsers = [{"name": run.name, "batches": browsable_groups(run, BUDGET_BYTES // len(runs))} for run, _ in runs]
-    browsers = [browser for browser in browsers if browser["batches"]]
-    text = (
+def as_html(findings: Findings) -> str:
+    colors = {entrant.name: color_of(index) for index, entrant in enumerate(findings.entrants)}
+    runs = [(run, colors[entrant.name]) for entrant in findings.entrants for run in entrant.runs]
+    drawn = _drawn(findings, colors)
+    benchmarks = sorted(set[str]().union(*(each.arm.benchmarks for each in drawn)))
+    evaluation_charts = pass_at_k_chart(drawn) + trade_off_charts(drawn)
+    sections = {
+        "Evaluation over training": evaluation_curves(runs, benchmarks if len(benchmarks) > 1 else []),
+        **training_charts(runs),
+    }
+    charts = [*evaluation_charts, *(chart for section in sections.values() for chart in section)]
+    histories = [history for entrant in findings.entrants for history in entrant.histories]
+    views = (modes_view(each, max(_FEWEST_PROMPTS_WITH_MODES, MAX_PROMPTS // len(histories))) for each in histories)
+    data = {
+        "charts": [asdict(chart) for chart in charts],
+        "runs": _browsers(findings.entrants, BUDGET_BYTES // len(runs)),
+        "modes": list(filter(None, views)),
+    }
+    return (
         _environment()
         .get_template("report.html.jinja")
         .render(
-            page=page,
+            findings=findings,
+            colors=colors,
+            evaluation_charts=evaluation_charts,
             sections={title: section for title, section in sections.items() if section},
-            warnings=[(run.name, step, message) for run, _ in runs for step, message in _warnings(run)],
+            overview=overview(findings),
+            by_seed=by_seed(findings),
             several=len(runs) > 1,
-            options=_options(page.entrants),
-            data={"charts": [asdict(chart) for chart in charts], "runs": browsers},
+            options=_options(findings.entrants),
+            data=data,
             plotly=get_plotlyjs(),
         )
     )
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(text, encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise UserError(f"The report cannot be written to {output}: {error.strerror}. Give another --output.") from None
-    return output
 
 
 def _environment() -> jinja2.Environment:
@@ -75,13 +69,33 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"interval": format_interval, "progress": _progress, "bar": _bar}
+    environment.filters |= {"figure": figure, "difference": format_difference, "interval": format_interval}
+    environment.filters |= {"level": level_of, "label": metric_label, "progress": _progress, "bar": _bar}
     return environment
 
 
-def _warnings(run: Run) -> list[tuple[int, str]]:
-    monitor = HealthMonitor()
-    return [(step, message) for step, line in run.metrics.items() for message in monitor.observe(line)]
+def _drawn(findings: Findings, colors: dict[str, str]) -> list[Drawn]:
+    """Every entrant before and after. A start that all share is grey."""
+    shared = len(findings.starts) == 1
+    drawn = [
+        Drawn(start, UNTRAINED_COLOR if shared else colors[entrant.name], faded=True, curve=entrant.start_curve)
+        for start, entrant in findings.starts
+    ]
+    for end, entrant in findings.ends:
+        is_held = entrant.holds(end)
+        drawn.append(Drawn(end, colors[entrant.name], faded=not is_held, curve=entrant.end_curve if is_held else {}))
+    return drawn
+
+
+def _browsers(entrants: Sequence[Entrant], budget: int) -> list[dict[str, Any]]:
+    browsers = []
+    for entrant in entrants:
+        judged = {each.run.path: (each.start, each.end, each.last) for each in entrant.histories}
+        for run in entrant.runs:
+            files = {scores.step: scores.saved for scores in judged.get(run.path, ()) if scores and scores.saved}
+            if batches := browsable_groups(run, list(files.values()), budget):
+                browsers.append({"name": run.name, "batches": batches})
+    return browsers
 
 
 def _options(entrants: Sequence[Entrant]) -> dict[str, list[str]]:
@@ -99,13 +113,12 @@ def _option_text(recipe: dict[str, Any], key: str) -> str:
 
 
 def _progress(entrant: Entrant) -> str:
-    run = entrant.runs[0]
-    if len(entrant.runs) > 1:
-        return f"{len(entrant.runs)} seeds of {run.last_step:,} steps"
-    if run.finished or "status" not in run.state:
-        return f"{run.last_step:,} steps"
-    planned = f" of {run.state['max_steps']:,}" if run.state.get("max_steps") else ""
-    return f"unfinished ({run.state['status']}), at step {run.last_step:,}{planned}"
+    states = [standing.progress for _, standing in entrant.standings]
+    if entrant.model:
+        return "evaluation only"
+    if len(states) > 1 and len(set(states)) == 1 and entrant.runs[0].finished:
+        return f"{len(states)} seeds of {states[0]}"
+    return "; ".join(states)
 
 
 def _bar(row: Row) -> dict[str, float] | None:
