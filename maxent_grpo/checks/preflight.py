@@ -12,7 +12,7 @@ from maxent_grpo.checks.agents import agent_arguments, check_tool_use, tool_sche
 from maxent_grpo.checks.faults import Faults, noting_faults
 from maxent_grpo.checks.model_files import ModelFiles, ModelUnreachable, check_local_path, read_model_files
 from maxent_grpo.checks.reward_trial import try_rewards
-from maxent_grpo.checks.rewards import Rewards, is_built_in, load_recipe_rewards, need_gold
+from maxent_grpo.checks.rewards import Rewards, is_built_in, load_recipe_rewards, need_gold, reward_uses
 from maxent_grpo.checks.settings import Settings
 from maxent_grpo.data.load import Data, HubUnreachable, load_data
 from maxent_grpo.errors import UserError
@@ -48,9 +48,10 @@ class Plan:
 
     def load_data(self, tokenizer: Any) -> None:
         config, options, trains = self.settings.config, self.settings.data, self.command != "eval"
+        command = self.settings.command
         if tokenizer is not None and options.chat_template:
             tokenizer.chat_template = _template_text(options.chat_template)
-        known = self.data.notes
+        known = self.data.notes + self.data.warnings
         self.data = load_data(
             options,
             seed=config.seed if config.data_seed is None else config.data_seed,
@@ -60,7 +61,10 @@ class Plan:
             need_answers=need_gold(self.rewards.train if trains else self.rewards.eval),
             train=trains,
             prompts_per_batch=self.settings.prompts_per_batch,
+            rewards=reward_uses(self.rewards.train, command.reward_funcs),
+            eval_rewards=reward_uses(self.rewards.eval, command.eval_reward_funcs or command.reward_funcs),
         )
+        self.settings.warnings += [warning for warning in self.data.warnings if warning not in known]
         for note in self.data.notes:
             if note not in known:
                 logger.info(note)

@@ -16,6 +16,7 @@ from maxent_grpo.rewards.code import runs_programs
 from maxent_grpo.rewards.code_columns import COLUMNS, NO_TESTS, suite_of
 from maxent_grpo.rewards.guard import call_async_reward, call_reward, check_output
 from maxent_grpo.rewards.marks import judges_correctness
+from maxent_grpo.rewards.own_rows import SKIP_COLUMN, OwnRows
 
 # A reward may insist on any one of these, so a gold is paid if one of them is.
 _FORMS = ("\\boxed{%s}", "%s", "<think>\nSo it is.\n</think>\n<answer>\n%s\n</answer>")
@@ -37,8 +38,10 @@ def try_rewards(rewards: list[Reward], dataset: Dataset, label: str, config: GRP
         built_in = is_built_in(function)
         if built_in and not judges_correctness(function):
             continue  # known to work, and some load a model
-        count = min(len(dataset), _BUILT_IN_ROWS if built_in else _USER_ROWS)
-        rows = [dataset[index * len(dataset) // count] for index in range(count)]
+        own = _own_rows(function, dataset)
+        if not (count := min(len(own), _BUILT_IN_ROWS if built_in else _USER_ROWS)):
+            continue
+        rows = [dataset[own[index * len(own) // count]] for index in range(count)]
         # A user's function may count on whole groups.
         group = 1 if built_in else config.num_generations or 1
         copies = group * math.ceil(len(_FORMS) / group)
@@ -69,7 +72,9 @@ def _try_tests(function: Callable[..., Any], dataset: Dataset, label: str, confi
 
 
 def _own_rows(function: Callable[..., Any], dataset: Dataset) -> Sequence[int]:
-    return range(len(dataset))
+    if SKIP_COLUMN not in dataset.column_names:
+        return range(len(dataset))
+    return OwnRows(get_callable_name(function), {SKIP_COLUMN: list(dataset[SKIP_COLUMN])}).rows
 
 
 def _gold(row: dict[str, Any]) -> str:

@@ -12,6 +12,7 @@ from maxent_grpo.checks.agents import has_own_reward
 from maxent_grpo.checks.faults import Faults, noting_faults
 from maxent_grpo.checks.reward_arguments import arguments_by_reward, with_arguments
 from maxent_grpo.checks.settings import Settings
+from maxent_grpo.data.routing import RewardUse
 from maxent_grpo.errors import UserError
 from maxent_grpo.recipe.options import CommandOptions
 from maxent_grpo.rewards import lengths
@@ -69,6 +70,19 @@ def need_gold(rewards: list[Reward]) -> bool:
     return any(
         callable(reward) and is_built_in(reward) and get_callable_name(reward) in _NEED_GOLD for reward in rewards
     )
+
+
+def reward_uses(rewards: list[Reward], names: list[str] | None) -> list[RewardUse]:
+    """What the data needs to know of each reward, to decide which sets it pays. Rewards with faults are not there."""
+    return [
+        RewardUse(
+            name.strip(),
+            None if isinstance(reward, str) else get_callable_name(reward),
+            is_built_in(reward),
+            need_gold([reward]),
+        )
+        for name, reward in zip(names or [], rewards, strict=False)
+    ]
 
 
 def _check_weights(key: str, weights: list[float] | None, names: list[str] | None) -> None:

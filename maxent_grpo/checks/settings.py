@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import asdict, dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +11,12 @@ from maxent_grpo.checks.agents import has_own_reward
 from maxent_grpo.checks.late_options import check_late_options
 from maxent_grpo.checks.machine import fit_to_machine, missing_here
 from maxent_grpo.config import GRPOConfig
+from maxent_grpo.data.benchmarks import default_rewards
 from maxent_grpo.data.options import DataOptions
-from maxent_grpo.data.source import TASK_PREFIX
 from maxent_grpo.errors import UserError
 from maxent_grpo.recipe.options import CommandOptions
 from maxent_grpo.recipe.reading import BadOptions, Recipe
 from maxent_grpo.redaction import without_secrets
-from maxent_grpo.tasks import TASKS
 
 # A config cannot even be constructed with these on a machine that lacks what they need.
 _TIED_TO_THE_MACHINE = ("tf32", "ddp_backend", "deepspeed")
@@ -90,10 +88,9 @@ def build_settings(recipe: Recipe, to_run: bool, processes: int | None) -> Setti
     chats: Any = config.policy_type != "embeddings" or bool(recipe.values.get("chat_template"))
     data = DataOptions(**{"use_chat_template": chats} | recipe.values_of(DataOptions))
     command = CommandOptions(**recipe.values_of(CommandOptions))
-    if command.reward_funcs is None and has_own_reward(command):
-        command.reward_funcs = []
-    elif command.reward_funcs is None:
-        command.reward_funcs = _default_rewards(data, config)
+    if command.reward_funcs is None:
+        is_paid = config.environment is not None or has_own_reward(command)
+        command.reward_funcs = [] if is_paid else default_rewards(data)
     _check_numbers(recipe)
     _check_model(config, model, command)
     warnings = _idle_options(recipe, model) + check_late_options(config, model)
@@ -105,15 +102,6 @@ def _command_line_defaults(recipe: Recipe) -> dict[str, Any]:
     if project := recipe.values.get("wandb_project"):
         defaults["project"] = project
     return defaults
-
-
-def _default_rewards(data: DataOptions, config: GRPOConfig) -> list[str]:
-    if config.environment is not None:
-        return []
-    source = str(data.dataset_name or data.eval_dataset_name).strip().lower()
-    task = source.removeprefix(TASK_PREFIX)
-    reward = import_module(TASKS[task]).REWARD if task != source and task in TASKS else None
-    return [reward or "accuracy"]
 
 
 def _check_numbers(recipe: Recipe) -> None:

@@ -53,10 +53,11 @@ def _findings(recipe: Recipe, plan: Plan) -> dict[str, Any]:
 def _as_text(recipe: Recipe, plan: Plan, findings: dict[str, Any]) -> str:
     settings, config = plan.settings, plan.settings.config
     counts = f": {findings['train_rows']} training rows, {findings['eval_rows']} evaluation rows"
+    source = settings.data.dataset_name if settings.data.dataset_mixture is None else "a mixture"
     facts = {
         "Method": findings["method"],
         "Model": settings.model_name,
-        "Data": f"{settings.data.dataset_name}{'' if plan.data.train is None else counts}",
+        "Data": f"{source}{'' if plan.data.train is None else counts}",
         "Rewards": ", ".join(settings.command.reward_funcs or []) or "the environment's scores",
         **({"Tools": ", ".join(tool["function"]["name"] for tool in plan.tools)} if plan.tools else {}),
         "Batch": f"{settings.prompts_per_batch} prompts × {config.num_generations} "

@@ -1,8 +1,9 @@
-"""Local data: one file, a folder of files, or a `save_to_disk` folder."""
+"""Local data: one file, a pattern of files, a folder of them, or a `save_to_disk` folder."""
 
-import re
+import os
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,15 @@ import pyarrow.parquet as pq
 from datasets import Dataset, load_from_disk
 
 from maxent_grpo.data.csv_files import read_csv
+from maxent_grpo.data.folders import (
+    Splits,
+    configuration,
+    declared_splits,
+    find_splits,
+    listed,
+    named_splits,
+    visible_files,
+)
 from maxent_grpo.data.json_files import read_json
 from maxent_grpo.data.source import Source
 from maxent_grpo.data.table import Table, in_memory
@@ -18,7 +28,8 @@ from maxent_grpo.data.text_files import read_text
 from maxent_grpo.errors import UserError
 
 _FORMATS = {".jsonl": "json", ".ndjson": "json", ".json": "json", ".csv": "csv", ".tsv": "csv", ".parquet": "parquet"}
-_SPLIT_NAMES = ("train", "test", "validation", "valid", "val", "dev", "eval")
+# Files of these kinds are likely to hold rows, but are not read.
+UNREAD_SUFFIXES = (".txt", ".xls", ".xlsx", ".arrow", ".zip", ".gz", ".zst", ".bz2", ".xz", ".jsnol", ".jsonlines")
 
 
 def file_format(path: Path) -> str | None:
@@ -28,65 +39,111 @@ def file_format(path: Path) -> str | None:
 
 def read_local(path: Path, source: Source) -> Table:
     """The split of a file or folder that `source` asks for."""
-    try:
-        if (path / "state.json").is_file() or (path / "dataset_dict.json").is_file():
-            saved = load_from_disk(str(path))
-            if isinstance(saved, Dataset):
-                return source.read_whole(Table.from_dataset(source.name, saved))
-            return source.read_split(list(saved), lambda split: Table.from_dataset(source.name, saved[split]))
+    warnings: list[str] = []
+    with _readable(source):
         if path.is_dir():
-            return _read_folder(path, source)
-        return source.read_whole(_read_files([path], source))
+            table = _read_folder(path, source, warnings)
+        else:
+            table = source.read_whole(_read_files([path], path.parent, source))
+    table.warnings += warnings
+    return table
+
+
+def read_matches(matches: list[Path], source: Source) -> Table:
+    """All the files that a pattern found, unless their names say that they are of several splits."""
+    folder = Path(os.path.commonpath([path.parent for path in matches]))
+    warnings: list[str] = []
+    with _readable(source):
+        files = _data_files(matches, folder, source, warnings)
+        splits = find_splits(folder, files)
+        table = _read_split(folder, files, splits if len(splits) > 1 else {}, source, warnings)
+    table.warnings += warnings
+    return table
+
+
+@contextmanager
+def _readable(source: Source) -> Iterator[None]:
+    try:
+        yield
     except UserError:
         raise
     except (OSError, EOFError, KeyError, ValueError, zlib.error, pa.ArrowException) as error:
-        raise UserError(f"{source.key}: {path} cannot be read ({error}). Is it whole, and in its encoding?") from None
+        raise UserError(
+            f"{source.key}: {source.name} cannot be read ({error}). Is it whole, and in its encoding?"
+        ) from None
 
 
-def _read_folder(folder: Path, source: Source) -> Table:
-    """Files belong to the split that their path names, as train.jsonl and test/part-0.parquet do."""
+def _read_folder(folder: Path, source: Source, warnings: list[str]) -> Table:
+    if declared := declared_splits(folder, source):
+        return source.read_split(list(declared), lambda split: _read_files(declared[split], folder, source))
     if source.config and (folder / source.config).is_dir():
         folder /= source.config
-    files = [
-        path
-        for path in sorted(folder.rglob("*"))
-        if file_format(path) and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    ]
-    if not files:
-        raise UserError(f"{source.key}: {folder} holds no {', '.join(_FORMATS)} file and is no save_to_disk folder.")
-    names = {*_SPLIT_NAMES, *source.split_names()}
-    splits: dict[str, list[Path]] = {}
-    for path in files:
-        relative = str(path.relative_to(folder)).lower()
-        if found := [name for name in names if re.search(rf"(?<![a-z]){re.escape(name.lower())}(?![a-z])", relative)]:
-            splits.setdefault(max(sorted(found), key=len), []).append(path)
-    if splits:
-        return source.read_split(list(splits), lambda split: _read_files(splits[split], source))
-    return source.read_whole(_read_files(files, source))
+    elif source.config and not _is_saved(folder):
+        folder = configuration(folder, list(filter(file_format, visible_files(folder))), source, warnings)
+    if folder.is_file():
+        return source.read_whole(_read_files([folder], folder.parent, source))
+    if _is_saved(folder):
+        saved = load_from_disk(str(folder))
+        if isinstance(saved, Dataset):
+            return source.read_whole(Table.from_dataset(source.name, saved))
+        return source.read_split(list(saved), lambda split: Table.from_dataset(source.name, saved[split]))
+    files = _data_files(visible_files(folder), folder, source, warnings)
+    return _read_split(folder, files, find_splits(folder, files), source, warnings)
 
 
-def _read_files(paths: list[Path], source: Source) -> Table:
+def _is_saved(folder: Path) -> bool:
+    return (folder / "state.json").is_file() or (folder / "dataset_dict.json").is_file()
+
+
+def _data_files(paths: list[Path], folder: Path, source: Source, warnings: list[str]) -> list[Path]:
+    formats = ", ".join(_FORMATS)
+    if not (files := list(filter(file_format, paths))):
+        raise UserError(f"{source.key}: {source.name} holds no {formats} file and is no save_to_disk folder.")
+    if unread := [path for path in paths if not file_format(path) and path.suffix.lower() in UNREAD_SUFFIXES]:
+        warnings.append(f"{source.name}: left out, as only {formats} files are read: {listed(unread, folder)}.")
+    return files
+
+
+def _read_split(folder: Path, files: list[Path], splits: Splits, source: Source, warnings: list[str]) -> Table:
+    splits = splits | named_splits(folder, files, splits, source)
+    if not splits:
+        return source.read_whole(_read_files(files, folder, source))
+    if left_out := sorted(set(files).difference(*splits.values())):
+        warnings.append(
+            f"{source.name}: left out, as their paths do not name one split: {listed(left_out, folder)}. "
+            "To use one, put train or test in its name, or move it into a folder of that name."
+        )
+    available = [split for split, paths in splits.items() if paths]
+    if not available:
+        raise UserError(f"{source.key}: {warnings[-1]}")
+    return source.read_split(available, lambda split: _read_files(splits[split], folder, source))
+
+
+def _read_files(paths: list[Path], folder: Path, source: Source) -> Table:
     formats = {file_format(path) for path in paths}
+    if not formats:
+        raise UserError(f"{source.key}: the files that the card of {source.name} lists for this split are not there.")
     if None in formats:
         raise UserError(
             f"{source.key}: the extension of {paths[0]} is not one of {', '.join(_FORMATS)}. "
             "Rename the file, or export it in one of these formats."
         )
     if len(formats) > 1:
-        listed = ", ".join(path.name for path in paths[:10])
-        raise UserError(f"{source.key}: {source.name} mixes formats ({listed}). Name one file, or keep one format.")
+        raise UserError(
+            f"{source.key}: {source.name} mixes formats ({listed(paths, folder)}). Name one file, or keep one format."
+        )
+    notes = [f"{source.name}: {len(paths)} files are read as one: {listed(paths, folder)}."] if len(paths) > 1 else []
     if formats == {"parquet"}:
         arrow = pa.concat_tables([pq.ParquetFile(path).read() for path in paths], promote_options="permissive")
-        return Table.from_dataset(source.name, in_memory(arrow))
-    notes: list[str] = []
-    table = Table.from_rows(source.name, (row for path in paths for row in _text_rows(path, source, notes)))
-    table.notes = notes
+        table = Table.from_dataset(source.name, in_memory(arrow))
+    else:
+        table = Table.from_rows(source.name, (row for path in paths for row in _text_rows(path, source, notes)))
+    table.notes, table.is_csv = notes, formats == {"csv"}
     return table
 
 
 def _text_rows(path: Path, source: Source, notes: list[str]) -> Iterator[dict[str, Any]]:
     text = read_text(path, source.encoding, notes)
-    prompt_names = source.prompt.names() | source.template_names
     if file_format(path) == "csv":
-        return read_csv(path, text, prompt_names, source.gold.names(), notes)
-    return read_json(path, text, prompt_names, notes)
+        return read_csv(path, text, source.header_names(), source.gold.names(), notes)
+    return read_json(path, text, source.header_names(), notes)

@@ -36,9 +36,8 @@ def read_hub(source: Source) -> Table:
                 f"{source.key}: {source.name!r} is not a local file or folder, and could not be fetched from the Hub "
                 f"({failure or error}). Check the name, the network and `hf auth login`, or name a local copy."
             ) from None
-        config_key = source.key.replace("_name", "_config")
         raise UserError(
-            f"{source.key}: {source.name} did not load. Check {config_key} and {source.split_key}.\n{error}"
+            f"{source.key}: {source.name} did not load. Check {source.config_key} and {source.split_key}.\n{error}"
         ) from None
 
 

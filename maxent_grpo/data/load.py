@@ -1,32 +1,29 @@
 """Loads a recipe's training and evaluation sets."""
 
-import re
-from dataclasses import dataclass
-from difflib import get_close_matches
-from importlib import import_module
-from pathlib import Path
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any
 
 from datasets import Dataset
 
-from maxent_grpo.data.benchmarks import eval_sources, train_source
-from maxent_grpo.data.files import file_format, read_local
-from maxent_grpo.data.hub import HubUnreachable, read_hub
+from maxent_grpo.data.benchmarks import eval_sources, mixture_of, train_source
+from maxent_grpo.data.cautions import overlap_warning
+from maxent_grpo.data.folders import short_name
+from maxent_grpo.data.hub import HubUnreachable
+from maxent_grpo.data.mixture import Mixture, Part
 from maxent_grpo.data.options import DataOptions
-from maxent_grpo.data.prepare import prepare
+from maxent_grpo.data.prepare import GoldUse, Prepared, prepare, set_aside
 from maxent_grpo.data.prompts import PromptMaker
-from maxent_grpo.data.source import TASK_PREFIX, Source
+from maxent_grpo.data.reading import read
+from maxent_grpo.data.routing import RewardUse, route
+from maxent_grpo.data.source import TASK_PREFIX, Source, numbered
 from maxent_grpo.data.table import Table
 from maxent_grpo.errors import UserError, not_a_choice
-from maxent_grpo.tasks import TASKS
+from maxent_grpo.rewards.own_rows import SKIP_COLUMN
 
-__all__ = ["Data", "HubUnreachable", "load_data"]
-
-_HUB_ID = re.compile(r"(?!.*(?:--|\.\.))(?:\w(?:[\w.-]{0,94}\w)?/)?\w(?:[\w.-]{0,94}\w)?", re.ASCII)
-_NOT_ON_THE_HUB = (".txt", ".xls", ".xlsx", ".arrow", ".zip", ".gz", ".jsnol", ".jsonlines")
-_TASK_SPLITS = {"train": "train", "validation": "validation", "eval": "eval", "test": "eval"}
-_TASK_TRAIN_ROWS = 512
-_TASK_EVAL_ROWS = 64
+__all__ = ["Data", "HubUnreachable", "RewardUse", "load_data"]
 
 
 @dataclass(frozen=True)
@@ -36,6 +33,7 @@ class Data:
     train: Dataset | None
     eval: Dataset | dict[str, Dataset] | None
     notes: list[str]
+    warnings: list[str] = field(default_factory=list)
 
 
 def load_data(
@@ -48,16 +46,19 @@ def load_data(
     need_answers: bool,
     train: bool = True,
     prompts_per_batch: int = 1,
+    rewards: Sequence[RewardUse] = (),
+    eval_rewards: Sequence[RewardUse] = (),
 ) -> Data:
     """Read, check and format the rows. Local data is never cached, so every rank may call this at once.
 
     Args:
-        seed: picks the rows of a built-in task.
+        seed: picks the rows of a task or generator.
         tokenizer: with `options.chat_template` already on it. With None, prompts are neither rendered nor measured.
         max_prompt_tokens: the model's own limit. The smaller of this and `max_prompt_length` applies.
         need_answers: whether a gold column must exist and rows with an empty gold are dropped.
         train: False loads only the evaluation sets.
         prompts_per_batch: the distinct prompts in one generation batch. TRL trains on nothing if there are fewer.
+        rewards, eval_rewards: for deciding which of them pay which set.
 
     Raises:
         HubUnreachable: a Hub data set could not be fetched.
@@ -65,60 +66,113 @@ def load_data(
     """
     limits = [limit for limit in (max_prompt_tokens, options.max_prompt_length) if limit is not None]
     maker = PromptMaker(options, tokenizer, chat_template_kwargs or {}, min(limits, default=None))
-    notes: list[str] = []
-
-    def load(source: Source) -> Dataset:
-        table = _read(source, seed, options.task_difficulty)
-        dataset = prepare(table, source, maker, need_answers=need_answers)
-        notes.extend(table.notes)
-        return dataset
-
-    held_out = eval_sources(options)
-    train_set = load(train_source(options)) if train else None
-    if train_set is not None and len(train_set) < prompts_per_batch:
+    mixture, benchmarks = mixture_of(options), eval_sources(options)
+    claimed = {name for part in mixture.parts.values() for name in part.source.rewards or ()} if mixture else set()
+    loader = _Loader(maker, seed, need_answers, rewards, eval_rewards, claimed)
+    training: Prepared | None = None
+    held_out: dict[str, Prepared] = {}
+    if mixture and options.dataset_name:
+        loader.warnings.append("dataset_name has no effect beside dataset_mixture. Set one of them to null.")
+    if mixture and (train or mixture.held_out):
+        training, held_out = loader.load_mixture(mixture)
+    elif train:
+        training = loader.load(train_source(options))
+    if train and training and len(training.questions) < prompts_per_batch:
         raise UserError(
-            f"dataset_name: {options.dataset_name} has {len(train_set)} usable rows, but one generation batch takes "
-            f"{prompts_per_batch} prompts. Add rows, or lower the batch size or gradient_accumulation_steps."
-            + "".join(f"\n{note}" for note in notes)
+            f"{'dataset_mixture: it' if mixture else f'dataset_name: {options.dataset_name}'} has "
+            f"{len(training.questions)} usable rows, but one generation batch takes {prompts_per_batch} prompts. "
+            "Add rows, or lower the batch size or gradient_accumulation_steps."
+            + "".join(f"\n{note}" for note in loader.notes + loader.warnings)
         )
-    if isinstance(held_out, dict):
-        return Data(train_set, {name: load(source) for name, source in held_out.items()}, notes)
-    return Data(train_set, load(held_out) if held_out else None, notes)
+    named = {"": benchmarks} if isinstance(benchmarks, Source) else benchmarks or {}
+    if held_out and isinstance(benchmarks, Source):
+        named = {short_name(benchmarks.name): benchmarks}
+    sets = [*map(loader.load, named.values()), *held_out.values()]
+    names = numbered([*named, *(f"{name}_held_out" if name in named else name for name in held_out)])
+    if training:
+        loader.warn_of_overlap(training, dict(zip(names, sets, strict=True)))
+    evaluation = {name: prepared.to_dataset() for name, prepared in zip(names, sets, strict=True)}
+    return Data(
+        training.to_dataset() if train and training else None,
+        evaluation[""] if names == [""] else evaluation or None,
+        list(dict.fromkeys(loader.notes)),
+        list(dict.fromkeys(loader.warnings)),
+    )
 
 
-def _read(source: Source, seed: int, difficulty: int) -> Table:
-    if not source.name:
-        raise UserError("dataset_name: it is not set. Name a data file, a Hub id, or a task such as task:numbers.")
-    if source.name.startswith(TASK_PREFIX):
-        return _generate(source, seed, difficulty)
-    try:
-        path = Path(source.name).expanduser()
-        exists = path.exists()
-    except (OSError, RuntimeError) as error:
-        raise UserError(f"{source.key}: {source.name[:200]} cannot be opened ({error}). Check the path.") from None
-    if exists:
-        return read_local(path, source)
-    in_a_local_folder = len(path.parts) > 1 and path.parent.is_dir()
-    if _HUB_ID.fullmatch(source.name) and not (
-        file_format(path) or path.suffix in _NOT_ON_THE_HUB or in_a_local_folder
-    ):
-        if source.name in TASKS:
-            raise UserError(f"{source.key}: there is no file {source.name!r}. The built-in task is task:{source.name}.")
-        return read_hub(source)
-    nearest = get_close_matches(str(path), map(str, path.parent.glob("*")), n=1, cutoff=0.8)
-    start = "Check the path." if path.is_absolute() else f"A relative path starts from {Path.cwd()}."
-    hint = f"Did you mean {nearest[0]}?" if nearest else start
-    raise UserError(f"{source.key}: the file or folder {source.name} does not exist. {hint}")
+@dataclass
+class _Loader:
+    """Loads one set after another, and collects what is to be said about them."""
 
+    maker: PromptMaker
+    seed: int
+    need_answers: bool
+    rewards: Sequence[RewardUse]
+    eval_rewards: Sequence[RewardUse]
+    claimed: set[str]
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
-def _generate(source: Source, seed: int, difficulty: int) -> Table:
-    name = source.name.removeprefix(TASK_PREFIX).strip().lower()
-    if name not in TASKS:
-        raise not_a_choice(source.key, source.name, (TASK_PREFIX + task for task in TASKS))
-    if (split := source.split or "eval") not in _TASK_SPLITS:
-        raise not_a_choice(f"{source.split_key} (of {source.name})", split, _TASK_SPLITS)
-    count = source.limit or (_TASK_TRAIN_ROWS if source.split_key == "dataset_train_split" else _TASK_EVAL_ROWS)
-    table = Table.from_rows(source.name, import_module(TASKS[name]).rows(_TASK_SPLITS[split], count, seed, difficulty))
-    if source.limit and len(table) < count:
-        table.notes.append(f"{source.name}: its {split} split has only {len(table)} distinct prompts, not {count}.")
-    return table
+    def load(self, source: Source) -> Prepared:
+        table = read(source, self.seed, self.maker.options.task_difficulty)
+        return self._prepare(table, source, range(len(table)))
+
+    def load_mixture(self, mixture: Mixture) -> tuple[Prepared, dict[str, Prepared]]:
+        """The training rows, and the held-out rows of each source."""
+        options = self.maker.options
+        parts, shares = zip(*(self._load_part(mixture, part) for part in mixture.parts.values()), strict=True)
+        table = Table.joined("dataset_mixture", [part.table for part in parts])
+        table.put("prompt", self.maker.alike(table.values("prompt")))
+        starts = list(accumulate((len(part.table) for part in parts[:-1]), initial=0))
+        questions = {
+            start + row: key for start, part in zip(starts, parts, strict=True) for row, key in part.questions.items()
+        }
+        whole, sources = Prepared(table, questions), table.values("source")
+        # Rows are held out before any is dropped. Otherwise another tokenizer or limit would evaluate on trained rows.
+        divided = mixture.divide([start + row for start, share in zip(starts, shares, strict=True) for row in share])
+        training, held_out = ([row for row in rows if row in questions] for rows in divided)
+        by_source = {name: [row for row in held_out if sources[row] == name] for name in mixture.parts}
+        if mixture.held_out and (absent := [name for name, rows in by_source.items() if not rows]):
+            self.warnings.append(f"dataset_mixture: no row of {', '.join(absent)} is held out. Raise test_split_size.")
+        training = training[: options.max_train_samples]
+        counts = Counter(sources[row] for row in training)
+        self.notes.append(f"dataset_mixture: {', '.join(f'{counts[name]} rows of {name}' for name in mixture.parts)}.")
+        evaluation = {name: whole.only(rows[: options.max_eval_samples]) for name, rows in by_source.items() if rows}
+        return whole.only(training), evaluation
+
+    def warn_of_overlap(self, training: Prepared, sets: dict[str, Prepared]) -> None:
+        trained_on = set(training.questions.values())
+        for name, prepared in sets.items():
+            table = prepared.table
+            # A task keeps its splits apart by itself, and a question about a picture may be asked of many.
+            if not table.name.startswith(TASK_PREFIX) and not {"image", "images"} & set(table.columns):
+                self.warnings += overlap_warning(name or table.name, list(prepared.questions.values()), trained_on)
+
+    def _load_part(self, mixture: Mixture, part: Part) -> tuple[Prepared, list[int]]:
+        """The set, and the rows of its share, usable or not."""
+        table = read(part.source, self.seed, self.maker.options.task_difficulty)
+        if part.columns is not None and len(table):
+            for column in part.columns:
+                if column not in table.columns:
+                    raise not_a_choice(f"dataset_mixture (columns of {table.name})", column, table.columns)
+            table.keep(part.columns)
+        share = mixture.share(part, len(table))
+        # `max_train_samples` counts rows of the whole mixture.
+        return self._prepare(table, replace(part.source, limit=None), share), share
+
+    def _prepare(self, table: Table, source: Source, rows: Sequence[int]) -> Prepared:
+        # A mixture's rows may be held out, and then meet the rewards of evaluation.
+        is_evaluated = source.in_mixture or not source.is_training
+        rewards = list(dict.fromkeys([*self.rewards, *(self.eval_rewards if is_evaluated else ())]))
+        paid = route(table, source, rewards, self.rewards, self.claimed)
+        readers = [reward for reward in rewards if reward.needs_gold]
+        is_read = self.need_answers and not (readers and set(readers) <= set(paid.skipped))
+        prepared = prepare(table, source, self.maker, GoldUse(is_read, is_read and not paid.has_own_judge), rows)
+        if source.in_mixture:
+            set_aside(table, ["source"])
+            table.put("source", [source.label] * len(table))
+        if paid.skipped:
+            table.put(SKIP_COLUMN, [[reward.function for reward in paid.skipped]] * len(table))
+        self.notes += table.notes
+        self.warnings += table.warnings
+        return prepared

@@ -16,10 +16,19 @@ class DataOptions:
 
     dataset_name: str | None = _option(
         None,
-        "The training set: a Hub id, a save_to_disk folder, a JSONL, JSON, CSV, TSV or Parquet file, a folder of "
-        "such files, or task:NAME.",
+        "The training set: a Hub id, a save_to_disk folder, a JSONL, JSON, CSV, TSV or Parquet file, a folder or "
+        "pattern of such files, task:NAME, reasoning_gym:NAME, or file.py:function.",
     )
-    dataset_config: str | None = _option(None, "The configuration (subset) of a Hub data set.")
+    dataset_mixture: dict[str, Any] | None = field(
+        default=None,
+        metadata={
+            "help": "Several training sets in place of dataset_name, in open-r1's form: "
+            "{datasets: [{id, config, split, columns, weight}], seed, test_split_size}."
+        },
+    )
+    dataset_config: str | None = _option(
+        None, "The configuration (subset) of a Hub data set or a folder, or the settings of a reasoning-gym generator."
+    )
     dataset_train_split: str = _option("train", "The split to train on. A slice such as train[:90%] works too.")
     dataset_prompt_column: str | None = _option(
         None, "The column of prompts. By default the one named prompt, problem or question, in any letter case."

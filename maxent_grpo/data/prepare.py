@@ -1,15 +1,20 @@
 """From a table as it was read to the data set that the trainer gets."""
 
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from datasets import Dataset
 
-from maxent_grpo.data.columns import as_gold, as_text, is_blank, matching
+from maxent_grpo.data.cautions import question_key, warn_of_unseen_choices
+from maxent_grpo.data.code_rows import with_first_test
+from maxent_grpo.data.columns import VERL_GOLD, alternatives, as_gold, as_text, column_values, is_blank, matching
 from maxent_grpo.data.prompts import ROLES, Prompt, PromptMaker, is_empty, parse_prompt
 from maxent_grpo.data.source import Source
 from maxent_grpo.data.table import MAX_ROW_CHARS, Table, row_too_large
-from maxent_grpo.data.template import Template, needs_prompt
+from maxent_grpo.data.template import Template, field_names, needs_prompt
 from maxent_grpo.errors import UserError
 
 _BATCH_ROWS = 1_000
@@ -19,26 +24,82 @@ _KNOWN_COLUMNS = ("prefill", "num_valid_answers", "benchmark", "benchmark_id", "
 _TRL_ARGUMENTS = ("prompts", "completions")
 
 
-def prepare(table: Table, source: Source, maker: PromptMaker, *, need_answers: bool) -> Dataset:
-    """The usable rows, with `prompt`, `answer` and all other columns. What was dropped goes into `table.notes`."""
+@dataclass(frozen=True)
+class Prepared:
+    """A table with `prompt` and `answer`, and its usable rows in order, each with a key for what it asks."""
+
+    table: Table
+    questions: dict[int, int]
+
+    def only(self, rows: Sequence[int]) -> "Prepared":
+        return Prepared(self.table, {row: self.questions[row] for row in rows})
+
+    def to_dataset(self) -> Dataset:
+        rows = list(self.questions)
+        dataset = self.table.slice(0, max(rows) + 1).to_dataset()
+        return dataset if rows == list(range(len(dataset))) else dataset.select(rows, keep_in_memory=True)
+
+
+@dataclass(frozen=True)
+class GoldUse:
+    """What the built-in rewards of a set want: whether any reads the gold, and whether each row must have one."""
+
+    is_read: bool
+    is_required: bool
+
+
+def prepare(table: Table, source: Source, maker: PromptMaker, gold: GoldUse, rows: Sequence[int]) -> Prepared:
+    """Make prompts of `rows` until `source.limit` are usable. What was dropped goes into `table.notes`."""
     if not len(table):
         raise UserError(f"{source.key}: {table.name} has no rows. Check the file and {source.split_key}.")
-    prompt_column = source.prompt.find(table, required=needs_prompt(maker.options.prompt_template, table))
-    gold_column = source.gold.find(table, required=need_answers)
+    options = replace(maker.options, prompt_template=source.prompt_template, system_prompt=source.system_prompt)
+    # MBPP calls its prompts `text`, which elsewhere could be anything.
+    choice = replace(source.prompt, rarer=("text",)) if "test_list" in table.columns else source.prompt
+    prompt_column = choice.find(table, required=needs_prompt(source.prompt_template, table))
+    gold_column = source.gold.find(table, required=gold.is_required)
     _tidy_known_columns(table)
-    golds = [as_gold(value) for value in table.values(gold_column)] if gold_column else None
-    prompts = _prompts(table, maker, prompt_column, gold_column, golds if need_answers else None, source.limit)
+    golds = _golds(table, gold_column, gold) if gold_column else []
+    prompts, questions = _prompts(
+        table,
+        replace(maker, options=options),
+        prompt_column,
+        gold_column,
+        golds if gold.is_required else [],
+        rows,
+        source.limit,
+    )
+    if golds:
+        warn_of_unseen_choices(table, prompts, golds, list(questions))
 
-    _set_aside(table, [*_TRL_ARGUMENTS, *(["prompt"] if prompt_column != "prompt" else [])])
-    if gold_column and golds:
-        _set_aside(table, ["answer"] if gold_column != "answer" else [])
-        table.put(gold_column, golds)
+    set_aside(table, [*_TRL_ARGUMENTS, *(["prompt"] if prompt_column != "prompt" else [])])
+    if gold_column:
+        set_aside(table, ["answer"] if gold_column != "answer" else [])
         table.put("answer", golds)
-    table = table.slice(0, len(prompts))
+        if gold_column in table.columns:
+            table.put(gold_column, golds)
+    if gold_column == VERL_GOLD and "data_source" in table.columns:
+        _name_verl_sources(table, source)
     table.put("prompt", prompts)
-    kept = [row for row, prompt in enumerate(prompts) if prompt is not None]
-    dataset = table.to_dataset()
-    return dataset.select(kept, keep_in_memory=True) if len(kept) < len(prompts) else dataset
+    return Prepared(table, questions)
+
+
+def _golds(table: Table, column: str, gold: GoldUse) -> list[Any]:
+    cells = column_values(table, column)
+    # Other formats can hold a list, so there text that looks like one is the answer itself.
+    if table.is_csv and gold.is_read:
+        texts, cells = cells, list(map(alternatives, cells))
+        if lists := sum(cell is not text for cell, text in zip(cells, texts, strict=True)):
+            table.notes.append(f"{table.name}: {lists} gold answers are lists of texts. Any one of them is paid.")
+    return list(map(as_gold, cells))
+
+
+def _name_verl_sources(table: Table, source: Source) -> None:
+    """verl says in `data_source` where a row came from, and evaluates each source by itself."""
+    names = table.values("data_source")
+    if "source" not in table.columns and not source.in_mixture:
+        table.put("source", names)
+    if "benchmark" not in table.columns and not source.is_training and len(set(map(str, names))) > 1:
+        table.put("benchmark", names)
 
 
 def _prompts(
@@ -46,21 +107,25 @@ def _prompts(
     maker: PromptMaker,
     prompt_column: str | None,
     gold_column: str | None,
-    required_golds: list[Any] | None,
+    required_golds: list[Any],
+    rows: Sequence[int],
     limit: int | None,
-) -> list[Any]:
-    """A prompt for each row, or None where it is dropped. Rows are read a batch at a time until `limit` are usable."""
-    cells = table.values(prompt_column) if prompt_column else [""] * len(table)
+) -> tuple[list[Any], dict[int, int]]:
+    """A prompt or None for each row of the table, and `Prepared.questions`. Rows are read a batch at a time."""
+    cells = column_values(table, prompt_column) if prompt_column else [""] * len(table)
     wording = maker.options.prompt_template
     template = Template(wording, table, prompt_column, gold_column) if wording else None
+    shows_tests = "test_list" in table.columns and "test_list" not in field_names(wording)
+    tests = table.values("test_list") if prompt_column and shows_tests else None
     prefills = _prefills(table, maker.options.assistant_prefill)
-    prompts: list[Any] = []
+    prompts: list[Any] = [None] * len(table)
+    questions: dict[int, int] = {}
     dropped: Counter[str] = Counter()
     roles: set[str] = set()
-    while (wanted := (limit or len(table)) - len(prompts) + dropped.total()) and len(prompts) < len(table):
+    waiting = iter(rows)
+    while batch := list(islice(waiting, min((limit or len(rows)) - len(questions), _BATCH_ROWS))):
         usable = {}
-        for row in range(len(prompts), len(table))[: min(wanted, _BATCH_ROWS)]:
-            prompts.append(None)
+        for row in batch:
             prompt = _parsed(table, row, cells[row], required_golds[row] if required_golds else "")
             if prompt_column and is_empty(prompt):
                 dropped["an empty prompt"] += 1
@@ -68,16 +133,17 @@ def _prompts(
                 dropped["an empty answer"] += 1
             else:
                 roles.update(() if isinstance(prompt, str) else (message["role"] for message in prompt))
+                prompt = with_first_test(prompt, tests[row]) if tests else prompt
                 usable[row] = _filled(template, prompt, row) if template else prompt
         if usable:
             made = maker.make(list(usable.values()), [prefills[row] for row in usable] if prefills else None)
             for row, prompt, fits in zip(usable, made, maker.fit(made), strict=True):
                 if fits:
-                    prompts[row] = prompt
+                    prompts[row], questions[row] = prompt, question_key(usable[row])
                 else:
                     dropped[f"a prompt longer than {maker.max_tokens} tokens"] += 1
-    _report(table, prompts, dropped, roles)
-    return prompts
+    _report(table, [prompts[row] for row in questions], dropped, roles)
+    return prompts, questions
 
 
 def _parsed(table: Table, row: int, cell: Any, gold: Any) -> Prompt:
@@ -92,8 +158,8 @@ def _parsed(table: Table, row: int, cell: Any, gold: Any) -> Prompt:
 def _report(table: Table, prompts: list[Any], dropped: Counter[str], roles: set[str]) -> None:
     if dropped:
         causes = ", ".join(f"{count} with {cause}" for cause, count in dropped.items())
-        summary = f"{table.name}: dropped {dropped.total()} of {len(prompts)} rows: {causes}."
-        if dropped.total() == len(prompts):
+        summary = f"{table.name}: dropped {dropped.total()} of {dropped.total() + len(prompts)} rows: {causes}."
+        if not prompts:
             raise UserError(f"{summary} None is left. Check the columns and max_prompt_length.")
         table.notes.append(summary)
     if unusual := sorted(roles - ROLES):
@@ -138,7 +204,7 @@ def _tidy_known_columns(table: Table) -> None:
         table.put("num_valid_answers", [int(count) if count else None for count in counts])
 
 
-def _set_aside(table: Table, names: list[str]) -> None:
+def set_aside(table: Table, names: list[str]) -> None:
     """Keep columns whose names are needed for something else."""
     for name in names:
         if name in table.columns:

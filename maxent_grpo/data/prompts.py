@@ -1,16 +1,16 @@
 """From a cell to the prompt that TRL is given, and how long TRL will find it."""
 
-import ast
 import json
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 from jinja2 import TemplateError
 
 from maxent_grpo.data.columns import as_text
+from maxent_grpo.data.nested import literal
 from maxent_grpo.data.options import DataOptions
 from maxent_grpo.errors import UserError
 
@@ -52,23 +52,13 @@ def parse_prompt(cell: Any) -> Prompt:
     if isinstance(cell, str):
         if not _MESSAGES_AS_TEXT.match(cell):
             return cell
-        cell = _literal(cell)
+        cell = literal(cell)
     if not isinstance(cell, list | dict):
         return as_text(cell)
     messages = [cell] if isinstance(cell, dict) else cell
     if not all(isinstance(turn, dict) and isinstance(turn.get("role"), str) and "content" in turn for turn in messages):
         raise ValueError('a prompt must be text or a list of messages like {"role": "user", "content": "..."}')
     return [_message(message) for message in messages] or ""
-
-
-def _literal(text: str) -> Any:
-    """JSON, or the Python literal that pandas writes to a CSV. Text that is neither is simply text."""
-    for parse in (json.loads, ast.literal_eval):
-        try:
-            return parse(text)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            continue
-    return text
 
 
 def _message(message: dict[str, Any]) -> dict[str, Any]:
@@ -113,6 +103,14 @@ class PromptMaker:
         texts = _render_all(conversations, self.tokenizer, self.chat_template_kwargs)
         bos = self._added_bos()
         return [text.removeprefix(bos) + prefill for text, prefill in zip(texts, prefills, strict=True)]
+
+    def alike(self, prompts: list[Any]) -> list[Any]:
+        """Results of `make` for several sets, as text if any is text: TRL takes one kind of prompt in a batch."""
+        if not any(isinstance(prompt, str) for prompt in prompts) or not self.chats:
+            return prompts
+        # Each set has had its own system prompt by now.
+        maker = replace(self, options=replace(self.options, system_prompt=None))
+        return [maker.make([prompt], [""])[0] if isinstance(prompt, list) else prompt for prompt in prompts]
 
     def fit(self, prompts: list[Any]) -> list[bool]:
         """Which of the results of `make` are within `max_tokens`, counted as TRL will tokenize them."""

@@ -8,9 +8,11 @@ from datasets import ReadInstruction
 
 from maxent_grpo.data.columns import ColumnChoice
 from maxent_grpo.data.table import Table
+from maxent_grpo.data.template import field_names
 from maxent_grpo.errors import UserError, not_a_choice
 
 TASK_PREFIX = "task:"
+GYM_PREFIX = "reasoning_gym:"
 _HELD_OUT = ("test", "validation", "eval", "valid", "val", "dev")
 
 
@@ -22,7 +24,8 @@ class Source:
         key: the recipe key that gave `name`, for messages.
         split: a split's name, perhaps with a slice. None asks for the held-out one.
         limit: the most rows to keep.
-        template_names: folded names of the columns that `prompt_template` may use.
+        rewards: the set's own choice among the recipe's rewards, if it makes one.
+        label: the value of the `source` column, in a run that trains on a mixture. Its benchmarks have one too.
         train_split: set when the training rows come from the same place, and this must be other rows.
     """
 
@@ -35,8 +38,24 @@ class Source:
     gold: ColumnChoice
     limit: int | None
     encoding: str | None
-    template_names: frozenset[str]
+    prompt_template: str | None
+    system_prompt: str | None
+    rewards: tuple[str, ...] | None = None
+    is_training: bool = True
+    label: str | None = None
     train_split: str | None = None
+
+    @property
+    def in_mixture(self) -> bool:
+        return self.label is not None
+
+    @property
+    def config_key(self) -> str:
+        return "config in dataset_mixture" if self.key == "dataset_mixture" else self.key.replace("_name", "_config")
+
+    def header_names(self) -> set[str]:
+        """The folded names of the columns that prompts are made of, by which a header line is known."""
+        return self.prompt.names() | field_names(self.prompt_template) | {"test_list"}
 
     def split_names(self) -> list[str]:
         """The splits named in `split`, without their slices."""
@@ -78,6 +97,20 @@ class Source:
                 "Write it as train, train[:100] or train[90%:]."
             ) from None
         return table.slice(part.from_, part.to)
+
+
+def stem(file_name: str) -> str:
+    """A name without the extension of a data file."""
+    return re.sub(r"(?i)\.(jsonl?|ndjson|[ct]sv|parquet)(\.gz)?$", "", file_name)
+
+
+def numbered(names: list[str]) -> list[str]:
+    """The names, with _2, _3 and so on after one that is taken."""
+    distinct: list[str] = []
+    for name in names:
+        candidates = (name, *(f"{name}_{number}" for number in range(2, len(names) + 2)))
+        distinct.append(next(candidate for candidate in candidates if candidate not in distinct))
+    return distinct
 
 
 def _without_slice(split: str) -> str:

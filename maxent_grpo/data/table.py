@@ -3,7 +3,7 @@
 import json
 import uuid
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
@@ -43,6 +43,8 @@ class Table:
     columns: dict[str, Any] = field(default_factory=dict)
     features: Features = field(default_factory=Features)
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    is_csv: bool = False
 
     @classmethod
     def from_dataset(cls, name: str, dataset: Dataset) -> "Table":
@@ -64,6 +66,22 @@ class Table:
                 values.append(row.get(key))
         return cls(name, columns)
 
+    @classmethod
+    def joined(cls, name: str, tables: list["Table"]) -> "Table":
+        """One below the other, with None where a table lacks a column. Arrow columns of one type are not copied."""
+        whole = cls(name)
+        for column in dict.fromkeys(column for table in tables for column in table.columns):
+            first, *others = (table for table in tables if column in table.columns)
+            kind = first.features.get(column)
+            if kind is not None and all(other.features.get(column) == kind for other in others):
+                arrow_type = first.columns[column].type
+                pieces = [table.columns.get(column, pa.nulls(len(table), arrow_type)) for table in tables]
+                whole.columns[column], whole.features[column] = pa.chunked_array(_chunks(pieces)), kind
+            else:
+                parts = [table.values(column) if column in table.columns else [None] * len(table) for table in tables]
+                whole.columns[column] = [value for part in parts for value in part]
+        return whole
+
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
 
@@ -77,13 +95,17 @@ class Table:
         self.columns[column] = values
         self.features.pop(column, None)
 
+    def keep(self, columns: list[str]) -> None:
+        self.columns = {column: self.columns[column] for column in columns}
+        self.features = Features({column: self.features[column] for column in columns if column in self.features})
+
     def rename(self, old: str, new: str) -> None:
         self.columns = {new if column == old else column: values for column, values in self.columns.items()}
         self.features = Features({new if column == old else column: kind for column, kind in self.features.items()})
 
     def slice(self, start: int, stop: int) -> "Table":
         columns = {column: values[start:stop] for column, values in self.columns.items()}
-        return Table(self.name, columns, self.features.copy(), self.notes)
+        return replace(self, columns=columns, features=self.features.copy())
 
     def to_dataset(self) -> Dataset:
         arrays = {
@@ -100,6 +122,10 @@ def in_memory(arrow: pa.Table, features: Features | None = None) -> Dataset:
     """A data set with no cache files, so ranks never race and an edited file is never served stale."""
     # Left to itself, Dataset would hash every byte to name a cache that it never writes.
     return Dataset(arrow, info=DatasetInfo(features=features), fingerprint=uuid.uuid4().hex)
+
+
+def _chunks(pieces: list[Any]) -> list[pa.Array]:
+    return [chunk for piece in pieces for chunk in (piece.chunks if isinstance(piece, pa.ChunkedArray) else [piece])]
 
 
 def _to_arrow(values: list[Any]) -> pa.Array:

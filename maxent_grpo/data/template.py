@@ -3,7 +3,8 @@ r"""`prompt_template`. `str.format` cannot serve, as maths prompts are full of b
 import re
 from collections.abc import Iterator
 
-from maxent_grpo.data.columns import PROMPT_NAMES, as_text, fold, matching
+from maxent_grpo.data.columns import PROMPT_NAMES, as_text, column_values, fold, matching
+from maxent_grpo.data.nested import split_path
 from maxent_grpo.data.table import Table
 from maxent_grpo.errors import UserError
 
@@ -17,6 +18,7 @@ _PARTS = re.compile(
     re.VERBOSE,
 )
 _BARE = ("", "0")
+_WITH_FORMAT = re.compile(r"(.+?)(?:![rsa]|:[<>^+]?[\d,.]*[dfges%]|:[<>^]?\d+)")
 
 
 def _fields(template: str) -> Iterator[tuple[re.Match[str], str | None]]:
@@ -25,8 +27,9 @@ def _fields(template: str) -> Iterator[tuple[re.Match[str], str | None]]:
 
 
 def field_names(template: str | None) -> frozenset[str]:
-    """The folded names that a template has in braces."""
-    return frozenset(fold(name) for _, name in _fields(template or "") if name and name not in _BARE)
+    """The folded names of the columns that a template has in braces."""
+    names = [name for _, name in _fields(template or "") if name and name not in _BARE]
+    return frozenset(map(fold, names + [split_path(name)[0] for name in names]))
 
 
 def needs_prompt(template: str | None, table: Table) -> bool:
@@ -76,11 +79,24 @@ class Template:
 
     def _column(self, name: str, as_written: str) -> str | list[object]:
         table = self._table
-        columns = [name] if name in table.columns else matching(name, table.columns)
-        if not columns:
-            if name.isidentifier() and len(name) > 2:
+        base, steps = split_path(name.strip())
+        if columns := [name] if name in table.columns else matching(name, table.columns):
+            column = columns[0]
+        elif steps and matching(base, table.columns):
+            column = name.strip()
+        elif (styled := _WITH_FORMAT.fullmatch(name)) and matching(split_path(styled[1])[0], table.columns):
+            raise UserError(
+                f"prompt_template: {as_written} has a format, but cells go in as text. Write {{{styled[1]}}}."
+            )
+        else:
+            if base.isidentifier() and len(base) > 2:
                 table.notes.append(f"prompt_template: {as_written} is no column of {table.name}, so it stays as text.")
             return as_written
-        if columns[0] == self._gold_column:
+        if column == self._gold_column:
             table.notes.append(f"prompt_template: {as_written} puts the gold answer into every prompt.")
-        return table.values(columns[0])
+        values = column_values(table, column)
+        if not columns and (missing := values.count(None)):
+            if missing == len(values):
+                raise UserError(f"prompt_template: no row of {table.name} has {as_written}. Check it against {base}.")
+            table.warnings.append(f"prompt_template: {as_written} is empty in {missing} rows of {table.name}.")
+        return values

@@ -89,10 +89,9 @@ FIXED: dict[str, tuple[Any, str]] = {
 # These would change what is trained, so they are refused unless switched off.
 _REFUSED = {
     "adafactor": "Use `optim: adafactor`.",
-    "dataset_mixer": "Mix the data sets beforehand, and name the result in dataset_name.",
-    "dataset_mixture": "Mix the data sets beforehand, and name the result in dataset_name.",
+    "dataset_mixer": "List the data sets in dataset_mixture.",
     "dataset_streaming": "Remove it to load the whole set, or pass an IterableDataset to GRPOTrainer from Python.",
-    "datasets": "Name one data set in dataset_name.",
+    "datasets": "Name one data set in dataset_name, or list several in dataset_mixture.",
     "group_by_length": "GRPO orders its own batches. Remove it.",
     "reward_model_name_or_path": "Put the model's id in reward_funcs.",
 }

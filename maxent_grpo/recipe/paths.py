@@ -1,5 +1,6 @@
 """Find recipes, and the files that a recipe names."""
 
+import glob
 import os
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,9 +14,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 _PATH_KEYS = {
     "accelerator_config",
     "chat_template",
-    "dataset_name",
     "deepspeed",
-    "eval_dataset_name",
     "fsdp_config",
     "model_name_or_path",
     "reference_model_name_or_path",
@@ -66,15 +65,42 @@ def anchor_paths(key: str, value: Any, folder: Path) -> Any:
         return expand_home(value)
     if key == "environment_factory" and isinstance(value, dict):
         return {name: _anchor_code(reference, folder) for name, reference in value.items()}
+    if key in ("dataset_name", "eval_dataset_name"):
+        return _anchor_sets(value, folder, by_name=True)
+    if key == "dataset_mixture" and isinstance(value, dict) and isinstance(value.get("datasets"), list):
+        return value | {"datasets": _anchor_sets(value["datasets"], folder)}
     if key not in _PATH_KEYS | _CODE_KEYS or not value:
         return value
     if isinstance(value, str):
         return _anchor_code(value, folder) if key in _CODE_KEYS else _anchor(value, folder)
     if isinstance(value, list):
         return [anchor_paths(key, item, folder) for item in value]
-    if key == "eval_dataset_name":  # either one set, as {source, split, ...}, or sets by their names
-        return value | {name: anchor_paths(key, value[name], folder) for name in value.keys() & {"source"} or value}
     return value
+
+
+def _anchor_sets(value: Any, folder: Path, by_name: bool = False) -> Any:
+    """Data sets: one source, a list, a mapping `by_name`, or the keys of one set."""
+    if isinstance(value, list):
+        return [_anchor_sets(item, folder) for item in value]
+    if isinstance(value, dict) and by_name:
+        return {name: _anchor_sets(item, folder) for name, item in value.items()}
+    if isinstance(value, dict):
+        sources = {key: _anchor_sets(value[key], folder) for key in value.keys() & {"source", "id"}}
+        rewards = value.get("reward_funcs")
+        names = [name.strip() for name in rewards.split(",")] if isinstance(rewards, str) else rewards
+        return value | sources | ({"reward_funcs": anchor_paths("reward_funcs", names, folder)} if names else {})
+    if not isinstance(value, str) or not value:
+        return value
+    if exists(Path(anchored := _anchor(value, folder))):
+        return anchored
+    if by_name and "," in value:
+        return ",".join(_anchor_sets([name.strip() for name in value.split(",")], folder))
+    if ":" in value:
+        return value if value.startswith(("task:", "reasoning_gym:")) else _anchor_code(value, folder)
+    for base in (Path.cwd(), folder.absolute()):
+        if glob.glob(anchored, root_dir=base, recursive=True):  # noqa: PTH207 (Path.glob refuses an absolute pattern)
+            return str(Path(glob.escape(str(base)), anchored))
+    return anchored
 
 
 def _anchor(text: str, folder: Path) -> str:

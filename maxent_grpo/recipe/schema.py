@@ -21,13 +21,15 @@ _GROUPS = (GRPOConfig, ModelConfig, DataOptions, CommandOptions)
 _FIELDS = {option.name: option for group in _GROUPS for option in fields(group) if option.init}
 _ANNOTATIONS = {name: hint for group in _GROUPS for name, hint in get_type_hints(group).items() if name in _FIELDS}
 
+_Benchmark = dict[str, str | list[str] | None]
+
 TYPES: dict[str, Any] = _ANNOTATIONS | {
     **translation.TYPES,
     # These take more than their annotations say.
     "fsdp": bool | str | list[str] | None,
     "resume_from_checkpoint": bool | str | None,
     "report_to": list[str],
-    "eval_dataset_name": str | list[str | dict[str, str]] | dict[str, str | dict[str, str]] | None,
+    "eval_dataset_name": str | list[str | _Benchmark] | dict[str, str | _Benchmark] | None,
     "trackio_static_space_id": bool | str | None,
     # These take text only as JSON, which is read as the mapping that it spells.
     **{name: dict | None for name in _FIELDS if name.endswith("_kwargs")},

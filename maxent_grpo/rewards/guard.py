@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import inspect
 import reprlib
 import threading
 import traceback
@@ -12,6 +13,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 from maxent_grpo.errors import RunError, UserError
+from maxent_grpo.rewards.own_rows import OwnRows
 
 # TRL keeps rewards in float32, where anything larger is infinite.
 _FLOAT32_MAX = 3.4028234663852886e38
@@ -75,10 +77,12 @@ async def call_async_reward(
     """Await `func(**kwargs)`, and cancel it at the time-out."""
 
     async def run() -> Any:
+        own = OwnRows(name, kwargs)
         try:
-            return await func(**kwargs)
+            output = await func(**own.arguments) if own.is_called else []
         except (Exception, SystemExit) as error:
-            raise _raised(name, error) from error
+            raise _raised(name, error, func, kwargs) from error
+        return _for_all_rows(name, output, own)
 
     task = asyncio.ensure_future(run())
     try:
@@ -92,16 +96,36 @@ async def call_async_reward(
 
 
 def _call(func: Callable[..., Any], name: str, kwargs: Mapping[str, Any]) -> Any:
+    own = OwnRows(name, kwargs)
     try:
-        output = func(**kwargs)
-        return list(output) if isinstance(output, Iterator) else output
+        output = func(**own.arguments) if own.is_called else []
+        output = list(output) if isinstance(output, Iterator) else output
     except RunError:
         raise
     except (Exception, SystemExit) as error:
-        raise _raised(name, error) from error
+        raise _raised(name, error, func, kwargs) from error
+    return _for_all_rows(name, output, own)
 
 
-def _raised(name: str, error: BaseException) -> RewardError:
+def _for_all_rows(name: str, output: Any, own: OwnRows) -> Any:
+    return output if own.is_whole else own.spread(_rows(name, output, len(own.rows)))
+
+
+def _lacking_columns(func: Callable[..., Any], kwargs: Mapping[str, Any]) -> list[str]:
+    """The arguments that a function which takes any keyword requires, and is not given."""
+    parameters = inspect.signature(func).parameters.values()
+    if not any(one.kind is one.VAR_KEYWORD for one in parameters):
+        return []
+    named = [one for one in parameters if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY)]
+    return [one.name for one in named if one.default is one.empty and one.name not in kwargs]
+
+
+def _raised(name: str, error: BaseException, func: Callable[..., Any], kwargs: Mapping[str, Any]) -> RewardError:
+    if isinstance(error, TypeError) and (lacking := _lacking_columns(func, kwargs)):
+        return RewardError(
+            f"The reward function {name!r} needs the columns {', '.join(lacking)}, which the data lacks. It is given "
+            f"{', '.join(kwargs)}. Add or rename these columns, or choose a reward that suits the data."
+        )
     # The command line shows no traceback, so the message says where.
     frames = traceback.extract_tb(error.__traceback__)[1:]
     if frames:

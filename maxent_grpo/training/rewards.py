@@ -1,9 +1,10 @@
 """Call the reward functions under a guard: named parts, non-finite values, and faults that stop every rank."""
 
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import compress
 from statistics import fmean
 from typing import Any
@@ -14,7 +15,11 @@ from maxent_grpo.config import GRPOConfig
 from maxent_grpo.errors import RunError, UserError
 from maxent_grpo.ranks import Ranks
 from maxent_grpo.rewards.guard import CheckedRewards, call_async_reward, call_reward, check_output
-from maxent_grpo.training.ports import Live, Reward
+from maxent_grpo.rewards.own_rows import SKIP_COLUMN
+from maxent_grpo.training.ports import DataRow, Live, Reward
+
+# A `source` column may as well hold an address for each row, so only so many get figures of their own.
+_MOST_SOURCES = 32
 
 
 @dataclass
@@ -22,8 +27,9 @@ class RewardGuard:
     options: GRPOConfig
     live: Live
     ranks: Ranks
+    _sources: set[str] = field(default_factory=set)
 
-    def reward(self, calculate: Callable[[list[Any]], Tensor]) -> Tensor:
+    def reward(self, inputs: list[DataRow], calculate: Callable[[list[Any]], Tensor]) -> Tensor:
         """(rows of all ranks, functions). `calculate` calls the functions that it is given, and gathers."""
         calls = _Calls(self.options.reward_timeout, self.options.reward_part_weights)
         names = [reward.name for reward in self.live.rewards]
@@ -48,13 +54,32 @@ class RewardGuard:
                 "are treated as None and counted in rewards/non_finite_count.",
                 once=f"non-finite {name}",
             )
+        origins = self.ranks.gather((row.get("source"), row.get(SKIP_COLUMN) or ()) for row in inputs)
+        if self.live.training:  # Evaluation has figures for each benchmark.
+            self._log_sources([source for source, _ in origins], rewards.cpu())
         for name in compress(names, rewards.isnan().all(dim=0).tolist()):
+            if all(name in skipped for _, skipped in origins):
+                continue
             self.ranks.warn(
                 f"The reward function {name} returned None for every completion of a batch, so it taught nothing "
                 "there. Unless it is meant for some rows only, check that the data has the answers that it reads.",
                 once=f"no reward {name}",
             )
         return rewards
+
+    def _log_sources(self, sources: list[Any], rewards: Tensor) -> None:
+        """For each value of the `source` column, the mean total and the mean of each function that pays its rows."""
+        totals = (rewards * self.live.reward_weights.cpu()).nansum(dim=1).where(~rewards.isnan().all(dim=1), math.nan)
+        columns = {reward.name: column for reward, column in zip(self.live.rewards, rewards.T, strict=True)}
+        for source in dict.fromkeys(source for source in sources if source and isinstance(source, str)):
+            if len(self._sources) < _MOST_SOURCES:
+                self._sources.add(source)
+            if source in self._sources:
+                own = [row for row, other in enumerate(sources) if other == source]
+                means = {name: column[own].nanmean().item() for name, column in (columns | {"reward": totals}).items()}
+                self.live.log(
+                    {f"sources/{source}/{name}": mean for name, mean in means.items() if not math.isnan(mean)}
+                )
 
 
 class _Calls:

@@ -138,12 +138,12 @@ class MaxEntTrainer(ReportingTrainer):
     def _generate_single_turn(self, prompt_ids: list[list[int]], *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         return self._parts.sampling.single_turn(prompt_ids, *args, **kwargs)
 
-    def _calculate_rewards(self, *args: Any, **kwargs: Any) -> Tensor:
+    def _calculate_rewards(self, inputs: Any, *args: Any, **kwargs: Any) -> Tensor:
         def calculate(guarded_functions: list[Any]) -> Tensor:
             with swapped(self, reward_funcs=guarded_functions):
-                return self._reporting.stock._calculate_rewards(*args, **kwargs)
+                return self._reporting.stock._calculate_rewards(inputs, *args, **kwargs)
 
-        rewards = self._parts.rewards.reward(calculate)
+        rewards = self._parts.rewards.reward(inputs, calculate)
         if self.options.zero_truncated_completion_rewards:
             return self._parts.sampling.sampler.zero_truncated(rewards)
         return rewards

@@ -195,7 +195,7 @@ def laughs(first):
         ("prompt_template: {question}", "quotes"),
         ('system_prompt: "\\sqrt"', "line 1.*single quotes"),
         ("warmup_ratio: 10", "warmup_ratio.*<= 1"),
-        ("dataset_mixture: {datasets: []}", "dataset_mixture is not supported"),
+        ("dataset_mixer: {a: 1}", "dataset_mixer is not supported"),
         ('seed: 1\nrun_name: "a\nbeta: 0\nsystem_prompt: "Think well"\nmax_steps: 1', "line 2: the quote .* line 4"),
         ("run_name: 'a\nsystem_prompt: 'Step 1: think'", "line 1: the quote"),
         ("run_name: 'a\nsystem_prompt: '{prompt}'", "line 1: the quote"),

@@ -1,5 +1,7 @@
 """A character-level tokenizer, and `load_data` with everything but the recipe's keys filled in."""
 
+import json
+
 import pytest
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
@@ -40,6 +42,8 @@ def load():
             "need_answers": True,
             "train": True,
             "prompts_per_batch": 1,
+            "rewards": (),
+            "eval_rewards": (),
         }
         arguments |= {key: settings.pop(key) for key in arguments if key in settings}
         settings.setdefault("use_chat_template", arguments["tokenizer"] is not None)
@@ -57,3 +61,14 @@ def write(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def jsonl(write):
+    """A file of rows. A text stands for a row with that question."""
+
+    def jsonl(name, *rows):
+        full = [{"question": row, "answer": "1"} if isinstance(row, str) else row for row in rows]
+        return write(name, "".join(json.dumps(row) + "\n" for row in full))
+
+    return jsonl

@@ -1,0 +1,115 @@
+"""Which rewards pay which set, where the sets of a run are not all of one kind."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import import_module
+
+from maxent_grpo.data.code_rows import rows_with_tests
+from maxent_grpo.data.columns import GOLD_NAMES, matching
+from maxent_grpo.data.source import GYM_PREFIX, TASK_PREFIX, Source
+from maxent_grpo.data.table import Table
+from maxent_grpo.errors import UserError, not_a_choice
+from maxent_grpo.tasks import TASKS
+
+_GOLD, _TESTS, _GYM = "accuracy", "unit_tests", "reasoning_gym"
+_CODE_REWARDS = ("unit_tests", "code", "binary_code", "code_format")
+
+
+@dataclass(frozen=True)
+class RewardUse:
+    """One of a recipe's rewards.
+
+    Attributes:
+        written: its name in the recipe.
+        function: the name by which the trainer knows it. None for a reward model.
+    """
+
+    written: str
+    function: str | None
+    is_built_in: bool
+    needs_gold: bool
+
+    @property
+    def kind(self) -> str | None:
+        """The kind of row that it can judge, named after that kind's usual reward. None if it suits any row."""
+        if self.needs_gold:
+            return _GOLD
+        name = str(self.function).removesuffix("_reward") if self.is_built_in else None
+        return _TESTS if name in _CODE_REWARDS else name if name in (*TASKS, _GYM) else None
+
+
+def usual_reward(name: str) -> str:
+    """The reward of a source if the recipe names none. Never one that runs code: a recipe has to ask for that."""
+    name = name.strip().lower()
+    if name.startswith(GYM_PREFIX):
+        return _GYM
+    task = name.removeprefix(TASK_PREFIX).strip()
+    return (import_module(TASKS[task]).REWARD if task != name and task in TASKS else None) or _GOLD
+
+
+@dataclass(frozen=True)
+class Route:
+    """The rewards that leave a set alone, and whether some of its rows are judged by other means than a gold."""
+
+    skipped: list[RewardUse]
+    has_own_judge: bool
+
+
+def route(
+    table: Table, source: Source, rewards: Sequence[RewardUse], training: Sequence[RewardUse], claimed: set[str]
+) -> Route:
+    """Decide which of `rewards` pay the set.
+
+    A set that names its `reward_funcs` chooses among those of `training`. Any other is paid by the built-in rewards
+    for its kind of row, and by the rewards for any row that are not `claimed` by some set of the mixture.
+    """
+    if not rewards:
+        return Route([], has_own_judge=False)
+    judged = {reward.kind for reward in rewards}
+    kinds = {usual_reward(source.name)}
+    if kinds == {_GOLD} and _TESTS in judged:
+        kinds = {_TESTS if has_tests else _GOLD for has_tests in rows_with_tests(table)}
+    has_own_judge = bool((kinds - {_GOLD}) & judged)
+    # Outside a mixture a reward is kept from a set only if it could not read it, and another can.
+    has_gold = source.gold.given or any(matching(name, table.columns) for name in GOLD_NAMES)
+    if not has_own_judge or (has_gold and not source.in_mixture):
+        kinds.add(_GOLD)
+    parted = source.in_mixture or bool(kinds & judged)
+    skipped = [reward for reward in rewards if parted and reward.kind not in (None, *kinds)]
+    if source.rewards is None:
+        skipped += [reward for reward in rewards if reward.kind is None and reward.written in claimed]
+    else:
+        chosen = _chosen(source, source.rewards, rewards)
+        skipped = [reward for reward in rewards if reward not in chosen and (reward in training or reward in skipped)]
+    paying = [reward for reward in rewards if reward not in skipped]
+    if skipped:
+        _check(source, paying, skipped)
+        table.notes.append(f"{table.name}: its rows are paid by {_names(paying)}, and not by {_names(skipped)}.")
+    return Route(skipped, has_own_judge and any(reward.kind not in (None, _GOLD) for reward in paying))
+
+
+def _chosen(source: Source, names: tuple[str, ...], rewards: Sequence[RewardUse]) -> list[RewardUse]:
+    known = {reward.written: reward for reward in rewards}
+    for name in names:
+        if name not in known:
+            error = not_a_choice(f"{source.key} (reward_funcs of {source.name})", name, known)
+            raise UserError(f"{error} A set chooses among the recipe's own reward_funcs.")
+    return [known[name] for name in names]
+
+
+def _check(source: Source, paying: list[RewardUse], skipped: list[RewardUse]) -> None:
+    where = f"{source.key}: {source.name}"
+    if not paying:
+        raise UserError(
+            f"{where} is paid by no reward: {_names(skipped)} would be for other sets. "
+            "Add one to the recipe's reward_funcs, or give this set reward_funcs of its own."
+        )
+    for reward in skipped:
+        if reward.function is None:
+            raise UserError(f"{where} leaves out the reward model {reward.written}, but a model scores every row.")
+        if any(other.function == reward.function for other in paying):
+            raise UserError(f"{where} is paid by one of two functions named {reward.function!r}. Rename one of them.")
+
+
+def _names(rewards: list[RewardUse]) -> str:
+    return ", ".join(reward.written for reward in rewards)
