@@ -10,6 +10,8 @@ from maxent_grpo.data.table import Table
 
 _CHOICE_COLUMNS = ("choices", "options", "endings", "answer_choices", "candidates")
 _SINGLE_CHOICE = re.compile(r"(?:option|choice|op|answer|sol)?_?[a-j]|(?:option|choice|ending|sol)_?\d")
+_LETTER_LABELS = re.compile(r"(?m)^\(?A[.):] .*\n\(?B[.):] ")
+_NUMBER_LABELS = re.compile(r"(?m)^\(?[01][.):] .*\n\(?[12][.):] ")
 _ROWS_LOOKED_AT = 50
 
 
@@ -23,8 +25,10 @@ def warn_of_unseen_choices(table: Table, prompts: list[Any], golds: list[Any], r
     if not (columns := whole[:1] or (single if len(single) > 1 else [])):
         return
     cells = [[literal(table.slice(row, row + 1).values(column)[0]) for column in columns] for row in rows]
+    by_index = as_text(golds[rows[0]]).strip("() ").isdigit()
+    other_labels = _LETTER_LABELS if by_index else _NUMBER_LABELS
     shown = [
-        all(choice in text for choice in _texts(choices) if choice.isalnum() or " " in choice)
+        all(choice in text for choice in _texts(choices)) and not other_labels.search(text)
         for text, choices in zip((" ".join(_texts(prompts[row])) for row in rows), cells, strict=True)
     ]
     if 2 * sum(shown) > len(shown):
@@ -32,11 +36,10 @@ def warn_of_unseen_choices(table: Table, prompts: list[Any], golds: list[Any], r
     first = cells[0][0]
     path = f"{columns[0]}.text" if isinstance(first, dict) and "text" in first else columns[0]
     fields = [f"{path}[0]", f"{path}[1]"] if whole else columns[:2]
-    by_index = as_text(golds[rows[0]]).strip("() ").isdigit()
     labels, answer = (("0", "1"), "number") if by_index else (("A", "B"), "letter")
     table.warnings.append(
         f"{table.name}: the gold answers pick one of {', '.join(map(repr, columns))}, but the prompts do not show "
-        "these choices. List them all under the labels that the golds use, as in prompt_template: "
+        "these choices under the labels that the golds use. List them all, as in prompt_template: "
         f'"{{prompt}}\\n{labels[0]}. {{{fields[0]}}}\\n{labels[1]}. {{{fields[1]}}}\\nAnswer with the {answer}."'
     )
 

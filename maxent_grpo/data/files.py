@@ -114,8 +114,8 @@ def _read_split(folder: Path, files: list[Path], splits: Splits, source: Source,
             "To use one, put train or test in its name, or move it into a folder of that name."
         )
     available = [split for split, paths in splits.items() if paths]
-    if not available:
-        raise UserError(f"{source.key}: {warnings[-1]}")
+    if left_out and (not available or set(source.split_names()) - set(available)):
+        raise UserError(f"{source.split_key}: no file is of the split {source.split or 'test'!r}. {warnings[-1]}")
     return source.read_split(available, lambda split: _read_files(splits[split], folder, source))
 
 

@@ -85,11 +85,16 @@ def prepare(table: Table, source: Source, maker: PromptMaker, gold: GoldUse, row
 
 def _golds(table: Table, column: str, gold: GoldUse) -> list[Any]:
     cells = column_values(table, column)
-    # Other formats can hold a list, so there text that looks like one is the answer itself.
-    if table.is_csv and gold.is_read:
-        texts, cells = cells, list(map(alternatives, cells))
-        if lists := sum(cell is not text for cell, text in zip(cells, texts, strict=True)):
+    parsed = list(map(alternatives, cells)) if gold.is_read else cells
+    if lists := sum(new is not old for new, old in zip(parsed, cells, strict=True)):
+        if table.is_csv:
+            cells = parsed
             table.notes.append(f"{table.name}: {lists} gold answers are lists of texts. Any one of them is paid.")
+        else:  # This format can hold a list, so text that looks like one may well be the answer itself.
+            table.warnings.append(
+                f"{table.name}: {lists} gold answers are text that spells a list, and only that whole list is paid. "
+                "If they are alternatives, store them as lists."
+            )
     return list(map(as_gold, cells))
 
 

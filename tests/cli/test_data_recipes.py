@@ -1,9 +1,13 @@
 """Recipes that name mixtures, patterns and generators, as `check` and `train` take them."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
+
+from tests.sandboxing import needs_sandbox
+from tests.support import BENCHMARK_DATA, needs_benchmarks, save_tiny_model
 
 REWARDS = """
 def short(completions, source, size, **kwargs):
@@ -53,6 +57,42 @@ def test_each_source_is_paid_by_its_own_rewards_and_logged_by_itself(place):
     sums = {key for line in log for key in line if key.startswith("sources/sums")}
     assert sums == {"sources/sums/reward", "sources/sums/accuracy_reward"}
     assert {"eval_pass_at_1_sums", "eval_pass_at_1_poems"} <= {key for line in log for key in line}
+
+
+@needs_benchmarks
+@needs_sandbox
+def test_gsm8k_and_mbpp_train_together_are_evaluated_by_source_and_resume_exactly(place):
+    """A tiny model earns nothing from either reward, so a third one gives it a gradient."""
+    place.write("odd.py", "def odd(completion_ids, **_):\n    return [ids[0] % 2 for ids in completion_ids]")
+    lines = f"""
+model_name_or_path: {save_tiny_model("model", chat=True, max_position_embeddings=512, num_hidden_layers=1)}
+dataset_name: null
+dataset_mixture:
+  datasets: [{{id: {BENCHMARK_DATA}/gsm8k, weight: 0.05}}, {{id: {BENCHMARK_DATA}/mbpp/train.jsonl}}]
+  test_split_size: 20
+max_eval_samples: 2
+reward_funcs: [accuracy, unit_tests, odd.py:odd]
+max_steps: 4
+save_steps: 2
+"""
+
+    def log(folder):
+        entries = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
+        prefixes = ("sources/", "eval_pass", "eval_reward", "grad_norm")
+        return {(line["step"], key): line[key] for line in entries for key in line if key.startswith(prefixes)}
+
+    outcome = place.run("train", lines, "--output_dir", "unbroken")
+    assert outcome.status == 0, outcome.err
+    shutil.copytree("unbroken", "resumed")
+    outcome = place.run("train", lines, "--output_dir", "resumed", "--resume_from_checkpoint", "resumed/checkpoint-2")
+    assert outcome.status == 0, outcome.err
+
+    figures = log("unbroken")
+    judged = {key for _, key in figures if key.endswith(("/accuracy_reward", "/unit_tests_reward"))}
+    assert judged == {"sources/gsm8k/accuracy_reward", "sources/mbpp/unit_tests_reward"}
+    assert {(4, "eval_pass_at_1_gsm8k"), (4, "eval_pass_at_1_mbpp")} <= set(figures)
+    assert figures[3, "grad_norm"] > 0 and log("resumed") == figures
+    assert Path("resumed/model.safetensors").read_bytes() == Path("unbroken/model.safetensors").read_bytes()
 
 
 def test_warnings_about_data_reach_check(place):

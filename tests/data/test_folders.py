@@ -58,6 +58,11 @@ def test_a_file_that_is_left_out_is_named(load, folder, other):
     assert "left out" in warning and other in warning
 
 
+def test_files_that_are_left_out_are_named_where_no_training_file_remains(load, folder):
+    with pytest.raises(UserError, match=r"no file is of the split 'train'.*left out.*numina\.jsonl"):
+        load(folder("numina.jsonl", "test.jsonl"))
+
+
 def test_files_that_are_merged_are_named_and_metadata_is_not_data(load, folder):
     data = load(folder("a.jsonl", "b.jsonl", "dataset_info.json", ".hidden.jsonl", "__MACOSX/a.jsonl", "test_it.py"))
     assert (data.train["prompt"], data.warnings) == (["a.jsonl", "b.jsonl"], [])

@@ -54,6 +54,12 @@ def test_a_list_of_texts_in_a_table_is_a_list_of_alternatives(load, write, cell,
     assert load(path, need_answers=False).train["answer"][0] == cell
 
 
+def test_text_that_spells_a_list_in_json_stays_and_is_reported(load, jsonl):
+    data = load(jsonl("a.jsonl", {"prompt": "Sort b and a.", "answer": "['a', 'b']"}))
+    assert data.train["answer"] == ["['a', 'b']"]
+    assert "store them as lists" in data.warnings[0]
+
+
 @pytest.mark.parametrize("other", ["final_answer", "Expected Answer", "ground_truth"])
 def test_a_worked_solution_beside_a_final_answer_is_ambiguous(load, jsonl, other):
     path = jsonl("a.jsonl", {"question": "q", "solution": ["First, 2 + 2..."], other: ["4"]})
@@ -81,6 +87,12 @@ def test_choices_that_the_prompt_does_not_show_are_reported(load, jsonl, columns
     (warning,) = load(path).warnings
     assert "do not show these choices" in warning and "prompt_template" in warning
     assert load(path, prompt_template=template).warnings == []
+
+
+def test_choices_under_letters_do_not_suit_an_index(load, jsonl):
+    path = jsonl("a.jsonl", {"question": "Half?", "choices": ["1/2", "1/3"], "answer": 0})
+    for template in (None, "{prompt}\nA. {choices[0]}\nB. {choices[1]}"):
+        assert "the labels that the golds use" in load(path, prompt_template=template).warnings[0]
 
 
 def test_the_advised_template_works(load, jsonl):
