@@ -31,6 +31,7 @@ class GRPOConfig(Resolved):
 
     def __post_init__(self) -> None:
         self._resolve()
+        self._choose_best_by_reward()
         self._run_trl_checks()
         validation.check_combinations(self)
         for message in validation.idle_option_warnings(self):
@@ -46,6 +47,17 @@ class GRPOConfig(Resolved):
         self.loss_type = "".join(self.loss_type)  # a plain str
         validation.check_values(self)
         self.objective = resolve_objective(self)
+
+    def _choose_best_by_reward(self) -> None:
+        """transformers would choose by the loss, which under GRPO does not measure a policy."""
+        follows_the_metric = self.lr_scheduler_type in ("reduce_lr_on_plateau", "greedy")  # and expects it to fall
+        is_open = self.metric_for_best_model is None and self.greater_is_better is not False
+        if self.load_best_model_at_end and is_open and not follows_the_metric:
+            self.metric_for_best_model = "eval_reward"
+            message = (
+                "load_best_model_at_end picks the highest eval_reward. metric_for_best_model names another metric."
+            )
+            warnings.warn(message, stacklevel=4)
 
     def _run_trl_checks(self) -> None:
         # Our evaluation makes its own batches of whole groups, so TRL's rule on their size does not apply.

@@ -20,8 +20,8 @@ from maxent_grpo.importing import load_callable
 from maxent_grpo.policies.embeddings import TRAINABLE_FILE, load_trainable
 from maxent_grpo.recipe.coerce import mapping
 from maxent_grpo.recipe.paths import exists
-from maxent_grpo.runs.checkpoints import STATE_FILE
-from maxent_grpo.runs.reading import read_json, read_options
+from maxent_grpo.runs.checkpoints import read_state
+from maxent_grpo.runs.reading import read_options
 from maxent_grpo.trl_adapter.factory import GRPOTrainer
 
 
@@ -117,7 +117,7 @@ def _embedding_fed_model(settings: Settings, name: str | None, seed: int) -> Any
     if not name or not exists(Path(name) / TRAINABLE_FILE):
         return _from_factory(settings, name, seed)
     folder = Path(name)
-    then = read_json(folder / STATE_FILE).get("options") or read_options(folder / "recipe.yaml")
+    then = (read_state(folder) or {}).get("options") or read_options(folder / "recipe.yaml")
     if not then:
         raise UserError(f"model_name_or_path: {name} lacks the recipe.yaml that says how its model is built.")
     model = _embedding_fed_model(settings, then.get("model_name_or_path"), then["seed"])

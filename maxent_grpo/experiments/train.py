@@ -1,23 +1,31 @@
 """One run from a recipe: evaluate, train, evaluate, save, report, and push if asked."""
 
 import logging
+import tempfile
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
 from transformers import TrainerCallback
 
-from maxent_grpo.checks.preflight import Plan, prepare
-from maxent_grpo.checks.settings import resolve
+from maxent_grpo.checks.preflight import prepare
+from maxent_grpo.checks.settings import Settings, resolve
 from maxent_grpo.errors import RunError
 from maxent_grpo.experiments.build import build_trainer
 from maxent_grpo.experiments.start import Start, choose_start
+from maxent_grpo.hub.card import write_saved_card
+from maxent_grpo.hub.repository import Repository
 from maxent_grpo.ranks import Ranks
 from maxent_grpo.recipe.reading import Recipe
 from maxent_grpo.report.report import write_report
 from maxent_grpo.runs import folder as run_folder
-from maxent_grpo.trl_adapter.hub import check_hub_access
+from maxent_grpo.runs import history, record
+from maxent_grpo.runs.lock import locked
+from maxent_grpo.runs.model_files import matching
+from maxent_grpo.runs.writing import RunFiles
+from maxent_grpo.trl_adapter.hub import check_hub_access, repository_of
 
 logger = logging.getLogger(__name__)
 
@@ -29,53 +37,104 @@ def train_recipe(
 
     `on_finished` is given the run's folder and its report, on the main rank and before the push, which may fail.
     """
-    settings = resolve(recipe)
-    config, folder = settings.config, settings.folder
-    with Ranks().together():  # the main rank alone looks at `output_dir`, and no rank writes there before it has
-        chosen = [choose_start(recipe, settings, overwrite)] if settings.is_main else []
-    start: Start = Ranks().gather(chosen)[0]
-    if start.is_over:
-        logger.info("The run in %s has already finished, so there is nothing to train.", folder)
+    settings, ranks = resolve(recipe), Ranks()
+    folder = settings.folder
+
+    def show_outcome() -> None:
         if settings.is_main:
             on_finished(folder, write_report([folder]))
-        return None
+
+    with ExitStack() as stack:
+        chosen = []
+        with ranks.together():  # the main rank alone looks at `output_dir`, and no rank writes there before it has
+            if settings.is_main:
+                run_folder.check_writable(folder)
+                stack.enter_context(locked(folder))
+                chosen.append(choose_start(recipe, settings, overwrite))
+        start: Start = ranks.gather(chosen)[0]
+        if start.is_over:
+            logger.info("The run in %s has already finished, so there is nothing to train.", folder)
+            show_outcome()
+            return None
+        if start.trained_to:
+            _finish_saved(settings, start.trained_to, progress, show_outcome)
+            return None
+        return _train(settings, start.checkpoint, progress, show_outcome)
+
+
+def _train(
+    settings: Settings, checkpoint: str | None, progress: TrainerCallback, show_outcome: Callable[[], None]
+) -> int | None:
+    config = settings.config
     with Ranks().together():
         plan = prepare("train", settings)
     if config.push_to_hub:
         check_hub_access(config)
     trainer = build_trainer(plan, progress)
     with Ranks().together():  # only now, so that a run that cannot start destroys nothing
-        if config.should_save and start.checkpoint is None:
-            run_folder.clear_run(folder)
+        if config.should_save:
+            record.check_not_taken(settings.folder, _tokenizer_files(trainer.processing_class))
+        if config.should_save and checkpoint is None:
+            history.clear_run(settings.folder)
 
     # Inside `train`, because DeepSpeed cannot train a model that it has first set up for inference.
-    trainer.args.eval_on_start = bool(plan.eval_sets) and start.checkpoint is None
+    trainer.args.eval_on_start = bool(plan.eval_sets) and checkpoint is None
     trainer.finishes_run = False
-    trainer.train(resume_from_checkpoint=start.checkpoint)
-    if trainer.stop_signal is not None:
-        return trainer.stop_signal
-    _finish(trainer, plan)
-    if settings.is_main:
-        on_finished(folder, write_report([folder]))
+    with trainer._parts.stopping.guarding():
+        trainer.train(resume_from_checkpoint=checkpoint)
+        if trainer.stop_signal is not None:
+            return trainer.stop_signal
+        _save_model(trainer, settings)  # first, so that a fault in the last evaluation cannot cost the model
+        evaluated = _is_evaluated(trainer.state.log_history, trainer.state.global_step)
+        is_due = plan.eval_sets and (config.load_best_model_at_end or not evaluated)
+        if is_due and not trainer._parts.stopping.unless_stopped(trainer.evaluate):
+            trainer._parts.stopping.note_interruption("the model")
+            return trainer.stop_signal
+        trainer.create_model_card()
+        trainer.finish_run()
+    show_outcome()
     if config.push_to_hub:
         trainer.push_to_hub()
     trainer.end()
     return None
 
 
-def _finish(trainer: Any, plan: Plan) -> None:
-    settings = plan.settings
-    # Saved first, so that a fault in the last evaluation cannot cost the model.
+def _finish_saved(settings: Settings, step: int, progress: TrainerCallback, show_outcome: Callable[[], None]) -> None:
+    """What is left of a run once its model is saved. A signal ends this at once, since nothing can be lost."""
+    config, folder, files = settings.config, settings.folder, RunFiles(settings.folder)
+    logger.info("The run in %s saved its model after step %d, so there is nothing to train.", folder, step)
+    repository: Repository | None = repository_of(config) if config.push_to_hub else None
+    config.push_to_hub, settings.model.model_name_or_path = False, str(folder)
+    with Ranks().together():
+        plan = prepare("train", settings)
+    if Ranks().any(plan.eval_sets and not _is_evaluated(files.events(), step)):
+        trainer = build_trainer(plan, progress)
+        trainer.state.global_step = trainer.state.max_steps = step
+        trainer.evaluate()
+        trainer.end()
+    if settings.is_main:
+        write_saved_card(folder, repository_of(config).repo_id.split("/")[-1])
+        files.amend_status(status="finished")
+    show_outcome()
+    if repository and settings.is_main:
+        repository.open().publish(folder, "End of training")
+
+
+def _tokenizer_files(tokenizer: Any) -> list[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        tokenizer.save_pretrained(folder)
+        return matching(Path(folder), ("**/*",))
+
+
+def _save_model(trainer: Any, settings: Settings) -> None:
     try:
         trainer.save_model(_internal_call=True)  # without the push
     except (OSError, SafetensorError) as error:
         raise RunError(
-            f"Could not save the model in {settings.config.output_dir}: {error}. If the disk is full, make room "
+            f"Could not save the model in {settings.folder}: {error}. If the disk is full, make room "
             "and run the same command with --resume_from_checkpoint true."
         ) from error
-    last_lines = (line for line in trainer.state.log_history if line["step"] == trainer.state.global_step)
-    evaluated = any(key.startswith("eval_") for line in last_lines for key in line)
-    if plan.eval_sets and (settings.config.load_best_model_at_end or not evaluated):
-        trainer.evaluate()
-    trainer.create_model_card()
-    trainer.finish_run()
+
+
+def _is_evaluated(log: list[dict[str, Any]], step: int) -> bool:
+    return any(key.startswith("eval_") for line in log if line["step"] == step for key in line)

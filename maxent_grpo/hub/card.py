@@ -1,18 +1,26 @@
 """The model card: the method, the papers behind it and the evaluation figures."""
 
 import csv
+import logging
 import re
 from collections.abc import Iterable, Mapping
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import ModelCardData
 
+from maxent_grpo.runs import record
+from maxent_grpo.runs.model_files import model_files
 from maxent_grpo.runs.reading import Run, load_run
+
+logger = logging.getLogger(__name__)
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 _FIGURE = re.compile(r"eval_((pass|mean|distinct|coverage)_at_\d|greedy/|reward(?!s/|_std))")
+# What Markdown, HTML or the Hub's mathematics would act on. An underscore within a word is safe.
+_MARKUP = re.compile(r"[\\`*\[\]<>&|#~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 _LIBRARIES = ("maxent-grpo", "trl", "transformers", "torch")
 _EMBEDDING_FED = (
     "`trainable.safetensors` holds the weights that were trained: build the model as the run did, then load them with "
@@ -36,35 +44,62 @@ def write_card(
     tags: Iterable[str] = (),
     adapter: bool = False,
 ) -> None:
-    """Write `README.md` into the run's folder. Local paths stay out of it: the Hub refuses them as ids."""
+    """Write `README.md` into the run's folder, unless the user has their own there.
+
+    Local paths stay out of it: the Hub refuses them as ids.
+    """
+    if record.foreign_files(run_dir, ["README.md"]):
+        _warn_of_readme(run_dir)
+        return
     run = load_run(run_dir)
     base = _hub_id(base_model)
     dataset = _hub_id(dataset_name or run.options.get("dataset_name"))
     metadata = ModelCardData(
-        model_name=model_name,
+        model_name=model_name if _HUB_ID.fullmatch(model_name) else None,
         base_model=base,
         datasets=[dataset] if dataset else None,
         library_name="peft" if adapter else "transformers",
         tags=sorted({"generated_from_trainer", "grpo", "maxent-grpo", "trl", *tags}),
     )
-    origin = f"[{base}](https://huggingface.co/{base})" if base else "a local model"
-    data = f" on [{dataset}](https://huggingface.co/datasets/{dataset})" if dataset else ""
+    origin = f"[{_as_text(base)}](https://huggingface.co/{base})" if base else "a local model"
+    data = f" on [{_as_text(dataset)}](https://huggingface.co/datasets/{dataset})" if dataset else ""
     loading = _EMBEDDING_FED if options.get("policy_type") == "embeddings" else "It loads without the plugin."
     sections = [
         f"---\n{metadata.to_yaml()}\n---",
-        f"# {model_name}",
+        f"# {_as_text(model_name)}",
         f"{'An adapter for' if adapter else 'A fine-tuned version of'} {origin}, trained{data} with maxent-grpo, "
         f"a plugin for [TRL](https://github.com/huggingface/trl). {loading}",
         "## Method",
-        f"{method} (`objective: {options.get('objective')}`). `recipe.yaml` holds every option of the run.",
+        f"{_as_text(method)} (`objective: {options.get('objective')}`). `recipe.yaml` holds every option of the run.",
         "Trained with " + ", ".join(f"{name} {version(name)}" for name in _LIBRARIES) + ".",
         "## Evaluation",
         _evaluation(run),
         "## Citations",
         *_citations(options),
     ]
-    run_dir.mkdir(parents=True, exist_ok=True)
-    (run_dir / "README.md").write_text("\n\n".join(sections) + "\n", encoding="utf-8")
+    record.replace_text(run_dir / "README.md", "\n\n".join(sections) + "\n")
+
+
+def write_saved_card(run_dir: Path, model_name: str) -> None:
+    """The card of a run from its folder alone."""
+    run = load_run(run_dir)
+    write_card(
+        run_dir,
+        method=run.state["method"],
+        options=run.options,
+        model_name=model_name,
+        base_model=run.options.get("model_name_or_path"),
+        adapter="adapter_config.json" in model_files(run_dir),
+    )
+
+
+@cache
+def _warn_of_readme(run_dir: Path) -> None:
+    logger.warning("%s is not this package's model card, so it stays and no card is written.", run_dir / "README.md")
+
+
+def _as_text(name: str) -> str:
+    return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", " ".join(name.split()))
 
 
 def _hub_id(name: object) -> str | None:
@@ -82,8 +117,13 @@ def _evaluation(run: Run) -> str:
     rows = [["metric", *(f"step {step}" for step in steps)], ["---", *("---:" for _ in steps)]]
     for key in filter(_FIGURE.match, run.metrics[steps[-1]]):
         values = (run.metrics[step].get(key) for step in steps)
-        name = key.removeprefix("eval_").replace("|", r"\|")
-        rows.append([f"`{name}`", *("" if value is None else f"{value:.4f}" for value in values)])
+        name = key.removeprefix("eval_")
+        rows.append(
+            [
+                f"`{name}`" if re.fullmatch(r"[\w./-]+", name) else _as_text(name),
+                *("" if value is None else f"{value:.4f}" for value in values),
+            ]
+        )
     table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
     return f"{table}\n\nMeasured on the run's own evaluation set, with one seed."
 

@@ -6,8 +6,9 @@ from pathlib import Path
 import yaml
 
 from maxent_grpo.redaction import without_secrets
+from maxent_grpo.runs import record
 from maxent_grpo.runs.checkpoints import ROLLOUT_STEM, STATE_FILE
-from maxent_grpo.runs.model_files import matching, model_files
+from maxent_grpo.runs.model_files import TOKENIZER_FILES, matching, model_files
 from maxent_grpo.runs.reading import read_json, read_options
 
 Files = dict[str, Path | bytes]  # by path in the repository
@@ -39,11 +40,21 @@ def checkpoint_files(folder: Path) -> Files:
     """What a resume needs of a checkpoint, less the completions of an unfinished generation batch."""
     names = [name for name in matching(folder, _TRAINING_STATE) if not name.startswith(ROLLOUT_STEM)]
     files: Files = {name: folder / name for name in [*model_files(folder), *names]}
-    if state := without_secrets(read_json(folder / STATE_FILE)):
+    if (folder / STATE_FILE).exists():
+        state = without_secrets(json.loads((folder / STATE_FILE).read_bytes()))
         # A resume takes a checkpoint for damaged if it lacks a file that this one lists.
-        state["files"] = {name: size for name, size in state["files"].items() if name in files}
+        for listing in state.keys() & {"files", "checksums"}:
+            state[listing] = {name: value for name, value in state[listing].items() if name in files}
         files[STATE_FILE] = json.dumps(state, indent=1).encode()
     return files
+
+
+def saved_model_files(run_dir: Path) -> Files:
+    """The model at the top of a run folder. A user's `vocab.txt` beside a tokenizer that the run saved is not of it."""
+    files, own = model_files(run_dir), record.own_files(run_dir)
+    is_recorded = "saved_step" in read_json(run_dir / "run.json") and "tokenizer_config.json" in own
+    strays = set(matching(run_dir, TOKENIZER_FILES)) - own if is_recorded else set()
+    return {name: path for name, path in files.items() if name not in strays}
 
 
 def description_files(run_dir: Path) -> Files:

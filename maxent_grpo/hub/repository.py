@@ -14,9 +14,9 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import httpx
 
 from maxent_grpo.errors import RunError, UserError
-from maxent_grpo.hub.files import Files, description_files
+from maxent_grpo.hub.files import Files, description_files, saved_model_files
+from maxent_grpo.rate_limits import causes, hub_answer, patiently, seconds_to_reset
 from maxent_grpo.redaction import redacted
-from maxent_grpo.runs.model_files import model_files
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -24,6 +24,15 @@ T = TypeVar("T")
 RETRY_WAITS = (1.0, 4.0, 15.0)  # seconds before each further attempt
 # The client wraps a failed upload of a large file in RuntimeError, and an unreadable answer is a ValueError.
 _CLIENT_ERRORS = (httpx.HTTPError, OSError, RuntimeError, ValueError)
+# Xet reports a server's 503 as Python's own ConnectionError. A gateway's error page is JSON that does not parse.
+_PASSING = (
+    httpx.NetworkError,
+    httpx.TimeoutException,
+    httpx.RemoteProtocolError,
+    ConnectionError,
+    TimeoutError,
+    json.JSONDecodeError,
+)
 _NO_SUCH_ROUTE = (404, 405, 501)
 _REMEDIES = {
     401: "The token is missing or not valid: run `hf auth login`, or set HF_TOKEN to a token with write access.",
@@ -69,7 +78,7 @@ class Repository:
 
     def publish(self, run_dir: Path, message: str) -> CommitInfo:
         """Upload the model that a run saved, with its tokenizer, recipe and card."""
-        files = model_files(run_dir)
+        files = saved_model_files(run_dir)
         try:
             if not files:
                 raise HubError("The folder holds no consolidated weights: with sharded ones, merge them there first.")
@@ -103,41 +112,33 @@ class Repository:
         waits = list(RETRY_WAITS)
         while True:
             try:
-                return call(HfApi(token=self.token))
+                return patiently(lambda: call(HfApi(token=self.token)), waits_without_a_header=())
             except _CLIENT_ERRORS as error:
-                if not waits or not _may_pass(error):
+                if not waits or not _may_pass(error) or seconds_to_reset(error) is not None:
                     raise HubError(f"{self._cause(error)} {_remedy(error)}".strip()) from None
                 logger.warning("%s Trying again in %g s.", self._cause(error), waits[0])
                 time.sleep(waits.pop(0))
 
     def _cause(self, error: Exception) -> str:
-        if answer := _answer(error):
+        if answer := hub_answer(error):
             text = f"The Hub answered {answer.response.status_code}: {answer.server_message or 'no reason given'}"
         else:
             text = f"{type(error).__name__}: {error}"
         return " ".join(redacted(text, self.token, get_token()).split()).rstrip(".") + "."
 
 
-def _chain(error: BaseException | None) -> list[BaseException]:
-    return [] if error is None else [error, *_chain(error.__cause__)]
-
-
-def _answer(error: Exception) -> HfHubHTTPError | None:
-    return next((cause for cause in _chain(error) if isinstance(cause, HfHubHTTPError)), None)
-
-
 def _may_pass(error: Exception) -> bool:
-    if answer := _answer(error):
+    if answer := hub_answer(error):
         return answer.response.status_code >= 500 or answer.response.status_code in (408, 429)
-    # A gateway's error page reaches us as JSON that does not parse.
-    passing = (httpx.NetworkError, httpx.TimeoutException, httpx.RemoteProtocolError, json.JSONDecodeError)
-    return any(isinstance(cause, passing) for cause in _chain(error))
+    return any(isinstance(cause, _PASSING) for cause in causes(error))
 
 
 def _remedy(error: Exception) -> str:
     if isinstance(error, HFValidationError):
         return "Set hub_model_id to a name of the form namespace/name."
+    if (seconds := seconds_to_reset(error)) is not None:
+        return f"Its rate limit resets in {seconds:.0f} s: try again then."
     if _may_pass(error):
         return "Check the network and HF_ENDPOINT, or try again later."
-    answer = _answer(error)
+    answer = hub_answer(error)
     return _REMEDIES.get(answer.response.status_code, "") if answer else ""

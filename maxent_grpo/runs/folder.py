@@ -1,28 +1,18 @@
 """What is already in `output_dir`, and whether a new run may go there."""
 
 import os
-import shutil
 from pathlib import Path
 
 from maxent_grpo.errors import UserError
+from maxent_grpo.runs import record
 from maxent_grpo.runs.checkpoints import checkpoints
-from maxent_grpo.runs.model_files import TRAINABLE_FILE, matching, model_files
+from maxent_grpo.runs.model_files import WEIGHT_FILES, matching
 from maxent_grpo.runs.reading import read_json
-
-_WEIGHTS = ("model*.safetensors*", "adapter_model.*", "pytorch_model*.bin*", TRAINABLE_FILE)
-_LOGS = (
-    "metrics.jsonl",
-    "run.json",
-    "report.html",
-    "evaluations/*_step_*.json",
-    "rich_completions/*_step_*.json",
-    "completions/completions_*.parquet",
-)
-_BESIDE_WEIGHTS = ("README.md", "training_args.bin", "config.json", "adapter_config.json", "ref/adapter_*")
+from maxent_grpo.runs.writing import step_files_after
 
 
 def holds_weights(folder: Path) -> bool:
-    return bool(matching(folder, _WEIGHTS))
+    return bool(matching(folder, WEIGHT_FILES))
 
 
 def is_finished(folder: Path) -> bool:
@@ -53,28 +43,27 @@ def check_free(folder: Path, remedy: str) -> None:
         raise UserError(f"output_dir: {folder} already holds {what}. {remedy}")
 
 
-def check_inputs_survive(folder: Path, recipe: Path, models: list[str | None]) -> None:
-    """Refuse a run that would write over what it starts from."""
-    ours = {folder.resolve(), *(path.resolve() for path in checkpoints(folder))}
-    for name in models:
-        if name and Path(name).resolve() in ours:
-            raise UserError(f"output_dir: the run would replace {name}, the model that it starts from. Choose another.")
-    if recipe.resolve() == folder.resolve() / "recipe.yaml" and not (folder / "run.json").exists():
+def check_checkpoints_are_own(folder: Path) -> None:
+    """Refuse to start afresh beside checkpoints that the run may not delete, and would later take for its own."""
+    own = {name.partition("/")[0] for name in record.own_files(folder, "checkpoint-")}
+    if foreign := [path.name for path in checkpoints(folder) if path.name not in own]:
         raise UserError(
-            f"output_dir: the run writes its own recipe.yaml, which would replace {recipe}. Choose another."
+            f"output_dir: {folder} holds {', '.join(foreign)}, which this package did not write. To go on from "
+            "there, add --resume_from_checkpoint true. Otherwise move that away, or choose another output_dir."
         )
 
 
+def check_inputs_survive(folder: Path, models: list[str | None]) -> None:
+    """Refuse a run that would write over what it starts from."""
+    ours = {folder.resolve(), *((folder / name).parent.resolve() for name in record.own_files(folder))}
+    for name in models:
+        if name and Path(name).resolve() in ours:
+            raise UserError(f"output_dir: the run would replace {name}, the model that it starts from. Choose another.")
+
+
 def clear_logs(folder: Path) -> None:
-    for name in matching(folder, _LOGS):
-        (folder / name).unlink()
-
-
-def clear_run(folder: Path) -> None:
-    """Remove the files that a run writes, and no others."""
-    if holds_weights(folder):
-        for name in {*model_files(folder), *matching(folder, _WEIGHTS + _BESIDE_WEIGHTS)}:
-            (folder / name).unlink()
-    for checkpoint in checkpoints(folder):
-        checkpoint.unlink() if checkpoint.is_symlink() else shutil.rmtree(checkpoint)
-    clear_logs(folder)
+    """Delete an earlier evaluation's own files."""
+    if folder.is_dir():
+        record.rewrite(folder)
+        own = record.own_files(folder)
+        record.delete(folder, [*own & {"run.json", "metrics.jsonl", "report.html"}, *step_files_after(own, -1)])

@@ -7,7 +7,7 @@ from maxent_grpo.errors import UserError
 from maxent_grpo.runs.reading import read_json
 
 TRAINABLE_FILE = "trainable.safetensors"  # the weights of an embedding-fed model
-_WEIGHTS = (
+WEIGHT_FILES = (
     "adapter_model.safetensors",
     "adapter_model.bin",
     "model.safetensors",
@@ -16,7 +16,7 @@ _WEIGHTS = (
     "pytorch_model.bin.index.json",
     TRAINABLE_FILE,
 )
-_TOKENIZER = (
+TOKENIZER_FILES = (
     "added_tokens.json",
     "additional_chat_templates/*.jinja",
     "audio_tokenizer_config.json",
@@ -46,7 +46,7 @@ _RELATIVE_IMPORT = re.compile(r"^\s*from \.(\w+) import", re.MULTILINE)
 
 def model_files(folder: Path) -> dict[str, Path]:
     """The model or adapter in a folder, with its tokenizer or processor; empty if it holds no weights."""
-    candidates = matching(folder, _WEIGHTS)
+    candidates = matching(folder, WEIGHT_FILES)
     if not candidates:
         return {}
     # A folder that was used before may also hold the weights of an earlier run in another layout.
@@ -55,7 +55,7 @@ def model_files(folder: Path) -> dict[str, Path]:
     if missing := [shard for shard in shards if not (folder / shard).is_file()]:
         raise UserError(f"{folder / weights} lists {missing[0]}, which is missing. Save the model again.")
     configs = ("adapter_config.json",) if weights.startswith("adapter") else ("config.json", "generation_config.json")
-    names = [weights, *shards, *matching(folder, configs + _TOKENIZER)]
+    names = [weights, *shards, *matching(folder, configs + TOKENIZER_FILES)]
     return {name: folder / name for name in names + _custom_code(folder, names)}
 
 

@@ -11,10 +11,10 @@ from typing import Any
 import yaml
 
 from maxent_grpo.errors import UserError
-from maxent_grpo.runs.writing import FORMAT_VERSION
 
 logger = logging.getLogger(__name__)
 
+FORMAT_VERSION = 1  # of run.json and the evaluations; checkpoints have their own
 _STEP_IN_NAME = re.compile(r"_step_(\d+)\.json$")
 
 

@@ -1,81 +1,154 @@
 """Write the files of a run folder that describe the run. All JSON is strict: a non-finite number becomes null."""
 
 import json
+import logging
 import math
+import os
 import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from maxent_grpo.errors import UserError
+from maxent_grpo.redaction import redacted
+from maxent_grpo.runs import record
+from maxent_grpo.runs.reading import FORMAT_VERSION, is_number, read_json
 from maxent_grpo.runs.tables import COLUMNS
 
-FORMAT_VERSION = 1
+logger = logging.getLogger(__name__)
+
+LOG_FILES = ("recipe.yaml", "run.json", "metrics.jsonl")
+_STEP_FILE = re.compile(r"(?:evaluations|rich_completions|completions)/[^/]*_(\d+)\.(?:json|parquet)")
+
+
+def write_file(folder: Path, name: str, text: str) -> None:
+    """Write a file of the run, whole or not at all, and record it as the run's own."""
+    record.claim(folder, name)
+    record.replace_text(folder / name, text)
+
+
+def step_files_after(names: Iterable[str], step: int) -> list[str]:
+    """The evaluations and tables among the names that are of a later step."""
+    return sorted(name for name in names if (found := _STEP_FILE.fullmatch(name)) and int(found[1]) > step)
 
 
 class RunFiles:
-    """The main process's writer for one `output_dir`."""
+    """The main process's writer for one `output_dir`. What cannot be written is reported, and never ends the run."""
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
         self._metrics = self.folder / "metrics.jsonl"
+        self._unwritten = ""
+        self._owns_metrics = False
+        self._failing: set[str] = set()
+
+    @contextmanager
+    def sparing_the_run(self, kind: str) -> Iterator[None]:
+        """Report a failure to write this kind of file, once until it works again."""
+        try:
+            yield
+        except (OSError, UserError) as error:
+            if kind not in self._failing:
+                logger.error(
+                    "Could not write %s in %s: %s. Training goes on. If the disk is full, make room before the next "
+                    "checkpoint.",
+                    *(kind, self.folder, str(error).rstrip(".")),
+                )
+            self._failing.add(kind)
+        else:
+            self._failing.discard(kind)
 
     def log(self, event: dict[str, Any]) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with self._metrics.open("a", encoding="utf-8") as file:
-            file.write(_dumps(event) + "\n")
+        """Append a line, after any that a full disk has held up."""
+        self._unwritten += _dumps(event) + "\n"
+        with self.sparing_the_run("metrics.jsonl"):
+            if not (self._owns_metrics and self._metrics.exists()):
+                record.claim(self.folder, self._metrics.name)
+                self._owns_metrics = True
+            size = self._metrics.stat().st_size if self._metrics.exists() else 0
+            try:
+                with self._metrics.open("a", encoding="utf-8") as file:
+                    file.write(self._unwritten)
+            except OSError:
+                os.truncate(self._metrics, size)
+                raise
+            self._unwritten = ""
 
-    def rewind(self, step: int, *, evaluates_again: bool, keep_lines: int | None = None) -> None:
+    def rewind(
+        self, step: int, *, evaluates_again: bool, keep_lines: int | None = None, known: Iterable[dict[str, Any]] = ()
+    ) -> None:
         """Forget what was logged after `step`, from which training is about to go on.
 
         Args:
             evaluates_again: also forget the evaluation at `step` itself.
             keep_lines: keep only this many of the last lines, those of a run that is only now starting.
+            known: the log that the checkpoint holds, from which lost lines are restored.
         """
-        lines = self._metrics.read_text("utf-8", "replace").splitlines() if self._metrics.exists() else []
+        events = self.events()
         if keep_lines is not None:
-            lines = lines[len(lines) - keep_lines :]
-        kept = [line for line in lines if _stands(line, step, evaluates_again)]
-        _write(self._metrics, "".join(line + "\n" for line in kept))
-        for path in [*self.folder.glob("evaluations/*.json"), *self.folder.glob("rich_completions/*.json")]:
-            number = re.search(r"_step_(\d+)\.json$", path.name)
-            if number and int(number[1]) > step:
-                path.unlink()
+            events = events[max(len(events) - keep_lines, 0) :]
+        present = {_kind(event) for event in events}
+        events = sorted([*events, *(event for event in known if _kind(event) not in present)], key=_kind)
+        kept = [event for event in events if _stands(event, step, evaluates_again)]
+        write_file(self.folder, self._metrics.name, "".join(_dumps(event) + "\n" for event in kept))
+        self._unwritten = ""
+        record.delete(self.folder, step_files_after(record.own_files(self.folder), step))
+
+    def events(self) -> list[dict[str, Any]]:
+        """The lines of the log, less those that a kill has torn and those that name no step."""
+        events = []
+        for line in self._metrics.read_bytes().splitlines() if self._metrics.exists() else []:
+            try:
+                events.append(json.loads(line))
+            except ValueError:
+                continue
+        return [event for event in events if isinstance(event, dict) and is_number(event.get("step"))]
 
     def write_recipe(self, recipe: dict[str, Any]) -> None:
-        _write(self.folder / "recipe.yaml", yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True))
+        self._write("recipe.yaml", yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True))
 
-    def write_status(self, method: str, status: str, step: int, max_steps: int) -> None:
+    def write_status(self, method: str, status: str, step: int, max_steps: int, **extra: Any) -> None:
         fields = {"method": method, "status": status, "step": step, "max_steps": max_steps}
-        _write(self.folder / "run.json", _dumps({"format_version": FORMAT_VERSION, **fields}))
+        self._write("run.json", _dumps({"format_version": FORMAT_VERSION, **fields, **extra}))
+
+    def amend_status(self, **fields: Any) -> None:
+        if state := read_json(self.folder / "run.json"):
+            if "status" in fields:
+                state.pop("error", None)
+            self._write("run.json", _dumps(state | fields))
 
     def write_evaluation(self, prefix: str, step: int, prompts: list[dict[str, Any]]) -> None:
         content = {"format_version": FORMAT_VERSION, "step": step, "prompts": prompts}
-        _write(self.folder / "evaluations" / _step_file(prefix, step), _dumps(content))
+        self._write(f"evaluations/{_step_file(prefix, step)}", _dumps(content))
 
     def write_table(self, key: str, step: int, rows: list[list[Any]]) -> None:
-        _write(self.folder / "rich_completions" / _step_file(key, step), _dumps({"columns": COLUMNS, "data": rows}))
+        self._write(f"rich_completions/{_step_file(key, step)}", _dumps({"columns": COLUMNS, "data": rows}))
+
+    def _write(self, name: str, text: str) -> None:
+        with self.sparing_the_run(name.partition("/")[0]):
+            write_file(self.folder, name, text)
+
+
+def one_line(error: BaseException) -> str:
+    """An error as `run.json` holds it."""
+    return redacted(" ".join(f"{type(error).__name__}: {error}".split()))[:500]
 
 
 def _step_file(key: str, step: int) -> str:
     return re.sub(r"[^\w.-]", "_", key) + f"_step_{step:06d}.json"
 
 
-def _stands(line: str, step: int, evaluates_again: bool) -> bool:
-    try:
-        event = json.loads(line)
-    except json.JSONDecodeError:  # The process was killed while it wrote this line.
-        return False
+def _kind(event: dict[str, Any]) -> tuple[int, bool]:
+    """Where a line belongs: by its step, with the training figures first."""
+    return event["step"], "loss" not in event
+
+
+def _stands(event: dict[str, Any], step: int, evaluates_again: bool) -> bool:
     repeated = evaluates_again and event["step"] == step and "eval_runtime" in event
     return event["step"] <= step and "train_runtime" not in event and not repeated
-
-
-def _write(path: Path, text: str) -> None:
-    """Readers see the old file or the new one, never a part."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)
 
 
 def _dumps(value: Any) -> str:

@@ -1,17 +1,23 @@
 """Keep the run folder up to date: its recipe, status, log and rollout tables. Warn when the run looks unhealthy."""
 
+import errno
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
 from maxent_grpo.config import GRPOConfig
+from maxent_grpo.errors import RunError
 from maxent_grpo.metrics.health import HealthMonitor
 from maxent_grpo.ranks import Ranks
+from maxent_grpo.runs import history, record
+from maxent_grpo.runs.lock import locked
 from maxent_grpo.runs.tables import TrainedRow, group_table
-from maxent_grpo.runs.writing import RunFiles
+from maxent_grpo.runs.writing import LOG_FILES, RunFiles, one_line
 from maxent_grpo.training.ports import Live
 from maxent_grpo.training.rollout import Rollout
 
@@ -25,24 +31,83 @@ class Journal:
     ranks: Ranks
     _health: HealthMonitor = field(default_factory=HealthMonitor)
     _lines_logged: int = 0
+    _files: RunFiles | None = None
+    _max_steps: int = 0
+    _is_under_way: bool = False
+
+    @property
+    def folder(self) -> Path:
+        return Path(str(self.live.args.output_dir))
 
     @property
     def files(self) -> RunFiles | None:
         """None on a rank that does not write."""
-        return RunFiles(str(self.live.args.output_dir)) if self.live.args.should_save else None
+        if self.live.args.should_save and (self._files is None or self._files.folder != self.folder):
+            self._files = RunFiles(self.folder)
+        return self._files
 
-    def begin(self, max_steps: int) -> None:
+    @contextmanager
+    def keeping(self) -> Iterator[None]:
+        """Keep other processes out of the folder, and record an error that ends the run."""
+        with ExitStack() as stack:
+            with self.ranks.together():
+                if self.ranks.is_main:
+                    stack.enter_context(locked(self.folder))
+                    record.check_not_taken(self.folder, LOG_FILES)
+            try:
+                yield
+            except BaseException as error:
+                if self._is_under_way and isinstance(error, Exception):
+                    self.end("failed", error=one_line(error))
+                elif self._is_under_way:
+                    self.end("interrupted")
+                raise
+
+    @contextmanager
+    def preparing_folder(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise RunError(f"Could not prepare {self.folder}: {error}. If the disk is full, make room.") from error
+
+    def begin(self, max_steps: int, logged: list[dict[str, Any]], *, evaluates_again: bool) -> None:
+        """`logged` is what the trainer remembers of the steps so far."""
         if self.ranks.is_main:
             logger.info("Method: %s", self.options.method_name())
-        if files := self.files:
-            keep_lines = None if self.live.step else self._lines_logged
-            files.rewind(self.live.step, evaluates_again=self.live.args.eval_on_start, keep_lines=keep_lines)
-            files.write_recipe(self.live.recipe)
-        self.write_status("running", max_steps)
+        with self.ranks.together(), self.preparing_folder():
+            if files := self.files:
+                history.tidy(self.folder)
+                keep_lines = None if self.live.step else self._lines_logged
+                files.rewind(self.live.step, evaluates_again=evaluates_again, keep_lines=keep_lines, known=logged)
+                files.write_recipe(self.live.recipe)
+        self._max_steps, self._is_under_way = max_steps, True
+        self.write_status("running")
 
-    def write_status(self, status: str, max_steps: int) -> None:
+    def end(self, status: str, **extra: Any) -> None:
+        self._is_under_way = False
+        self.write_status(status, **extra)
+
+    def write_status(self, status: str, **extra: Any) -> None:
         if files := self.files:
-            files.write_status(self.options.method_name(), status, self.live.step, max_steps)
+            if saved := history.saved_step(self.folder):
+                extra["saved_step"] = saved
+            files.write_status(self.options.method_name(), status, self.live.step, self._max_steps, **extra)
+
+    @contextmanager
+    def logging_elsewhere(self) -> Iterator[None]:
+        """TRL's table of completions is the run's own file, and a full disk under it or a logger is not fatal."""
+        files = self.files
+        if files and self.live.args.log_completions:
+            with files.sparing_the_run("completions"):
+                record.adopt(self.folder, [f"completions/completions_{self.live.step:05d}.parquet"])
+                (self.folder / "completions").mkdir(exist_ok=True)
+        try:
+            yield
+        except OSError as error:
+            if files is None or error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            with files.sparing_the_run("a log"):
+                raise
 
     def log(self, event: dict[str, Any]) -> None:
         for warning in self._health.observe(event) if "loss" in event else []:

@@ -18,6 +18,7 @@ from maxent_grpo.training.controls import Controls
 from maxent_grpo.training.ports import Live
 from maxent_grpo.training.recorder import Recorder
 from maxent_grpo.training.reference_keeper import ReferenceKeeper
+from maxent_grpo.training.resume_changes import batch_layout
 from maxent_grpo.training.rollout import STALE
 from maxent_grpo.training.sampling import Sampler
 from maxent_grpo.training.saved_rollout import load_rollout, save_rollout
@@ -42,13 +43,6 @@ class SavedState:
     recorder: Recorder
     controls: Controls
     reference: ReferenceKeeper
-
-    @property
-    def _layout(self) -> list[int | None]:
-        """A stored generation batch fits only a run in which all of these are the same."""
-        args = self.live.args
-        sizes = [args.per_device_train_batch_size, args.gradient_accumulation_steps, args.steps_per_generation]
-        return [*sizes, args.num_iterations, args.num_generations, args.world_size]
 
     def start_run(self) -> None:
         self.sampler.start_run()
@@ -75,7 +69,7 @@ class SavedState:
             "controllers": asdict(self.controls.state) | {"beta": self.live.beta},
             "run_number": self.sampler.run_number,
             "micro_step": cycle.micro_step,
-            "layout": self._layout,
+            "layout": batch_layout(args),
             "options": self.live.recipe,
             "reference_fingerprint": fingerprint,
         }
@@ -119,7 +113,8 @@ class SavedState:
             )
 
     def _load_cycle(self, folder: Path, state: dict[str, Any]) -> Cycle:
-        args, same_layout = self.live.args, state["layout"] == self._layout
+        args = self.live.args
+        same_layout = state["layout"] == batch_layout(args)
         micro_step = state["micro_step"] if same_layout else self.live.step * args.gradient_accumulation_steps
         if micro_step % cycle_length(args) == 0:
             return Cycle(micro_step, [])  # None would make TRL work the count out again, wrongly after a short step.

@@ -1,12 +1,13 @@
-"""Turn SIGTERM and SIGINT into a stop after the current step."""
+"""Agree among the ranks that a signal stops the run."""
 
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from maxent_grpo.ranks import Ranks
+from maxent_grpo.runs.signals import StopRequest
+
+
+class EvaluationStopped(Exception):
+    """Raised on every rank between two batches of an evaluation, so that the run can be saved first."""
 
 
 @dataclass
@@ -15,29 +16,12 @@ class Signals:
 
     ranks: Ranks
     stopped_by: int | None = None
-    _received: int | None = None
+    request: StopRequest = field(init=False)
 
-    @contextmanager
-    def catching(self) -> Iterator[None]:
-        def note(number: int, frame: object) -> None:
-            # Launchers pass a signal on to ranks that have had it already, so only a lone process counts a second.
-            if number == signal.SIGINT and self._received and self.ranks.count == 1:
-                raise KeyboardInterrupt
-            self._received = self._received or number
+    def __post_init__(self) -> None:
+        self.request = StopRequest(under_launcher=self.ranks.count > 1)
 
-        self.stopped_by = self._received = None
-        numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-        before = {number: signal.signal(number, note) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, signal.SIG_DFL if handler is None else handler)
-
-    def must_stop(self, *, stops_anyway: bool) -> bool:
-        """Whether any rank has had a signal that is to end the run now."""
-        received = max(self.ranks.gather([self._received or 0]))
-        if not received or self.stopped_by or stops_anyway:
-            return False
-        self.stopped_by = received
-        return True
+    def stop_if_received(self) -> bool:
+        """Whether the run is to end now, because some rank has had a signal."""
+        self.stopped_by = self.stopped_by or max(self.ranks.gather([self.request.number or 0])) or None
+        return self.stopped_by is not None

@@ -26,10 +26,10 @@ def check_hub_access(args: trl.GRPOConfig) -> None:
     """
     with Ranks().together():
         if args.process_index == 0:
-            _repository(args).open()
+            repository_of(args).open()
 
 
-def _repository(args: trl.GRPOConfig, token: str | None = None, private: bool | None = None) -> Repository:
+def repository_of(args: trl.GRPOConfig, token: str | None = None, private: bool | None = None) -> Repository:
     return Repository(
         repo_id=args.hub_model_id or Path(str(args.output_dir)).resolve().name,
         revision=args.hub_revision,
@@ -50,7 +50,7 @@ class Publisher:
 
     def open(self, token: str | None, private: bool | None) -> None:
         if self.trainer.is_world_process_zero():
-            self.trainer.hub_model_id = _repository(self.trainer.args, token, private).open().repo_id
+            self.trainer.hub_model_id = repository_of(self.trainer.args, token, private).open().repo_id
 
     def write_card(self, model_name: str | None, dataset_name: str | None, tags: str | list[str] | None) -> None:
         trainer = self.trainer
@@ -61,7 +61,7 @@ class Publisher:
             self._folder,
             method=self.options.method_name(),
             options=vars(self.options),
-            model_name=model_name or _repository(trainer.args).repo_id.split("/")[-1],
+            model_name=model_name or repository_of(trainer.args).repo_id.split("/")[-1],
             base_model=get_config_model_id(model.config),
             dataset_name=dataset_name,
             tags=[*trainer._tag_names, *([tags] if isinstance(tags, str) else tags or [])],
@@ -79,7 +79,7 @@ class Publisher:
         trainer.create_model_card(**card)
         trainer._finish_current_push()
 
-        repository = replace(_repository(args, token, private), revision=revision or args.hub_revision)
+        repository = replace(repository_of(args, token, private), revision=revision or args.hub_revision)
         if trainer.hub_model_id is None or repository.revision != args.hub_revision:
             trainer.hub_model_id = repository.open().repo_id
         repository = replace(repository, repo_id=trainer.hub_model_id)
@@ -94,7 +94,7 @@ class Publisher:
             return
         trainer.callback_handler.on_push_begin(args, trainer.state, trainer.control)
         if self._uploader is None:
-            repository = replace(_repository(args), repo_id=trainer.hub_model_id)
+            repository = replace(repository_of(args), repo_id=trainer.hub_model_id)
             self._uploader = CheckpointUploader(repository, self._folder, strategy.value, args.hub_always_push)
         self._uploader.submit(Path(folder), f"Training in progress, step {trainer.state.global_step}")
 

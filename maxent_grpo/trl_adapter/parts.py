@@ -43,6 +43,7 @@ from maxent_grpo.trl_adapter.resuming import TrlResuming
 from maxent_grpo.trl_adapter.sampling import TrlSampling
 from maxent_grpo.trl_adapter.saving import TrlSaving
 from maxent_grpo.trl_adapter.scoring import TrlScoring
+from maxent_grpo.trl_adapter.stopping import TrlStopping
 
 
 class Reporting:
@@ -103,8 +104,9 @@ class Training:
         self.loop = TrlLoop(options, trainer, stock, path, step)
 
         state = SavedState(options, live, ranks, sampler, recorder, controls, self.reference)
-        self.saving = TrlSaving(trainer, stock, state)
-        self.resuming = TrlResuming(trainer, stock, ranks, state, Signals(ranks), journal)
+        self.stopping = TrlStopping(trainer, stock, ranks, Signals(ranks), journal)
+        self.resuming = TrlResuming(trainer, stock, ranks, state, self.stopping, journal)
+        self.saving = TrlSaving(trainer, stock, state, journal, self.resuming.to_save)
         self.chooser = PathChooser(trainer, options, ranks, vocabulary, path)
         if not (trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled):  # Their models run only once wrapped.
             self.follow_changes()

@@ -2,6 +2,8 @@
 
 import copy
 import shutil
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -16,8 +18,11 @@ from maxent_grpo.policies.embeddings import EmbeddingFedModel
 from maxent_grpo.policies.wrappers import base_model
 from maxent_grpo.redaction import without_secrets
 from maxent_grpo.runs import checkpoints as files
+from maxent_grpo.runs import history
+from maxent_grpo.runs.lock import locked
 from maxent_grpo.runs.model_files import TRAINABLE_FILE
 from maxent_grpo.swapping import swapped
+from maxent_grpo.training.journal import Journal
 from maxent_grpo.training.saved_state import Cycle, SavedState
 from maxent_grpo.trl_adapter.live import TrlTrainer
 
@@ -27,6 +32,8 @@ class TrlSaving:
     trainer: TrlTrainer
     stock: TrlTrainer
     state: SavedState
+    journal: Journal
+    further_state: Callable[[], dict[str, Any]]
 
     def write_card(self, output_dir: str | None) -> None:
         folder = output_dir or str(self.trainer.args.output_dir)
@@ -35,11 +42,27 @@ class TrlSaving:
             self.trainer.create_model_card()
 
     def save_weights(self, output_dir: str | None, state_dict: dict[str, Any] | None) -> None:
+        """The run's own model is built in the hidden folder too, which shows exactly what files it consists of."""
+        run, run_files = self.journal.folder, self.journal.files
+        if run_files is None or Path(output_dir or run).resolve() != run.resolve():
+            return self._write_weights(Path(output_dir or run), state_dict)
+        staged = run / history.STAGING / "model"
+        with locked(run) if self.journal.ranks.is_main else nullcontext():
+            shutil.rmtree(staged.parent, ignore_errors=True)
+            try:
+                self._write_weights(staged, state_dict)
+                run_files.amend_status(saved_step=None)
+                history.publish_model(staged, run)
+            finally:
+                shutil.rmtree(staged.parent, ignore_errors=True)
+            return run_files.amend_status(saved_step=self.trainer.state.global_step)
+
+    def _write_weights(self, folder: Path, state_dict: dict[str, Any] | None) -> None:
         trainer = self.trainer
-        model, folder = base_model(trainer.model), Path(output_dir or str(trainer.args.output_dir))
+        model = base_model(trainer.model)
         if not isinstance(model, EmbeddingFedModel):
             with swapped(trainer, args=_plain_arguments(trainer.args)):
-                self.stock._save(output_dir, state_dict)
+                self.stock._save(str(folder), state_dict)
         elif trainer.args.should_save:
             folder.mkdir(parents=True, exist_ok=True)
             save_file(model.trainable_state(state_dict), folder / TRAINABLE_FILE)
@@ -49,14 +72,14 @@ class TrlSaving:
         trainer, args = self.trainer, self.trainer.args
         run = Path(trainer._get_output_dir(trial=trial))
         final = run / f"checkpoint-{trainer.state.global_step}"
-        staged = run / files.STAGING / final.name
+        staged = run / history.STAGING / final.name
         try:
             if args.should_save:
                 shutil.rmtree(staged.parent, ignore_errors=True)
             trainer.accelerator.wait_for_everyone()
             self._stage(model, trial, staged, final)
             if args.should_save:
-                files.publish(staged, final)
+                history.publish_checkpoint(staged, run)
         except (OSError, SafetensorError, RuntimeError) as error:  # torch reports a full disk as a RuntimeError.
             free = shutil.disk_usage(run).free / 1e9
             shutil.rmtree(staged.parent, ignore_errors=True)
@@ -69,7 +92,7 @@ class TrlSaving:
         if args.push_to_hub:
             trainer._push_from_checkpoint(str(final))
         if args.should_save:
-            files.rotate(run, args.save_total_limit, {final, Path(trainer.state.best_model_checkpoint or final)})
+            history.rotate(run, args.save_total_limit, {final, Path(trainer.state.best_model_checkpoint or final)})
 
     def _stage(self, model: Any, trial: Any, staged: Path, final: Path) -> None:
         """transformers saves under `_get_output_dir`, and would then push and rotate what is not yet complete."""
@@ -86,7 +109,7 @@ class TrlSaving:
         state = self.state.save(staged, Cycle(trainer._step, trainer._buffered_inputs))
         trainer.accelerator.wait_for_everyone()
         if trainer.args.should_save:
-            files.write_state(staged, state)
+            files.write_state(staged, state | self.further_state())
 
 
 def _plain_arguments(args: Any) -> trl.GRPOConfig:

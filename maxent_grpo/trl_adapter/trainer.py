@@ -67,15 +67,20 @@ class ReportingTrainer(TrlTrainer):
         self._reporting.evaluation.set_rewards(reward_funcs, weights)
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
-        super().log(logs, start_time)
+        with self._reporting.journal.logging_elsewhere():
+            super().log(logs, start_time)
         self._reporting.journal.log(self.state.log_history[-1])
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        with self._reporting.journal.keeping():
+            return super().train(*args, **kwargs)
 
     def finish_run(self) -> None:
         """Record in `run.json` that the run is complete."""
-        self._reporting.journal.write_status("finished", self.state.max_steps)
+        self._reporting.journal.end("finished")
 
     def _begin_run(self) -> None:
-        self._reporting.journal.begin(self.state.max_steps)
+        self._reporting.journal.begin(self.state.max_steps, [], evaluates_again=self.args.eval_on_start)
 
     def _end_step(self) -> None:
         journal = self._reporting.journal
@@ -85,6 +90,8 @@ class ReportingTrainer(TrlTrainer):
     def _end_run(self) -> None:
         if self.finishes_run:
             self.finish_run()
+        else:
+            self._reporting.journal.write_status("running")
 
 
 class MaxEntTrainer(ReportingTrainer):
@@ -105,7 +112,7 @@ class MaxEntTrainer(ReportingTrainer):
     @property
     def stop_signal(self) -> int | None:
         """The number of the signal that stopped the last `train()`, or None."""
-        return self._parts.resuming.signals.stopped_by
+        return self._parts.stopping.signals.stopped_by
 
     # A step
 
@@ -165,6 +172,7 @@ class MaxEntTrainer(ReportingTrainer):
         return super()._end_step() if self._is_native else self._parts.loop.end_step()
 
     def prediction_step(self, *args: Any, **kwargs: Any) -> Any:
+        self._parts.stopping.before_evaluation_batch()
         self._parts.follow_changes()
         return super().prediction_step(*args, **kwargs)
 
@@ -178,19 +186,31 @@ class MaxEntTrainer(ReportingTrainer):
         return self._parts.resuming.sampler
 
     def _init_training_state(self, *args: Any, **kwargs: Any) -> tuple[int, int]:
-        epochs, batches = super()._init_training_state(*args, **kwargs)
-        self._parts.resuming.skip_epochs(epochs)
-        return epochs, batches
+        return self._parts.resuming.place_in_data(*super()._init_training_state(*args, **kwargs))
+
+    def create_scheduler(self, *args: Any, **kwargs: Any) -> Any:
+        scheduler = super().create_scheduler(*args, **kwargs)
+        self._parts.resuming.note_fresh_optimizer()
+        return scheduler
+
+    def _begin_run(self) -> None:
+        self._parts.resuming.begin()
+
+    def _evaluate(self, trial: Any, ignore_keys_for_eval: Any, skip_scheduler: bool = False) -> dict[str, float]:
+        evaluate = self._parts.resuming.evaluate_at_start if skip_scheduler else super()._evaluate
+        return evaluate(trial, ignore_keys_for_eval)
 
     def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
         self._parts.resuming.run_epoch(*args, **kwargs)
 
     def _maybe_log_save_evaluate(self, *args: Any, **kwargs: Any) -> None:
-        self._parts.resuming.stop_if_signalled()
-        super()._maybe_log_save_evaluate(*args, **kwargs)
+        self._parts.stopping.log_save_evaluate(*args, **kwargs)
+
+    def _finalize_training(self, trial: Any, *args: Any, **kwargs: Any) -> Any:
+        return self._parts.resuming.finalize(trial, *args, **kwargs)
 
     def _end_run(self) -> None:
-        return self._parts.resuming.note_interruption(self.stop_signal) if self.stop_signal else super()._end_run()
+        return self._parts.stopping.note_interruption("a checkpoint") if self.stop_signal else super()._end_run()
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         if not _internal_call:

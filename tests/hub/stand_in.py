@@ -22,6 +22,7 @@ _ROUTES = {
     "preupload": rf"/api/models/{_REPO}/preupload/(?P<branch>.+)",
     "commit": rf"/api/models/{_REPO}/commit/(?P<branch>.+)",
     "info": rf"/api/models/{_REPO}",
+    "dataset": r"/api/datasets/[^/]+/[^/]+",
     "batch": rf"/{_REPO}\.git/info/lfs/objects/batch",
     "upload": r"/upload/(?P<oid>\w+)",
 }
@@ -42,6 +43,7 @@ class StandInHub:
         self.commits = []
         self.received = b""
         self.failures = {}  # route -> the statuses of its next answers
+        self.failure_headers = {}
         self.commits_may_pass = threading.Event()
         self.commits_may_pass.set()
         self.commit_arrived = threading.Event()
@@ -98,6 +100,9 @@ class StandInHub:
     def _info(self, body, repo):
         return 200, {"id": repo}
 
+    def _dataset(self, body):
+        return 200, {"id": "org/set"}
+
     def _branch(self, body, repo, branch):
         if branch in self.repos[repo]:
             return 409, {"error": "Reference already exists"}
@@ -149,6 +154,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Type", "text/html" if answer is None else "application/json")
         self.send_header("Content-Length", str(len(content)))
+        for name, value in self.server.hub.failure_headers.items() if answer is None else ():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(content)
 

@@ -8,6 +8,7 @@ import shutil
 import pytest
 import yaml
 from huggingface_hub import ModelCard
+from markdown_it import MarkdownIt
 
 from maxent_grpo.cli import push
 from maxent_grpo.errors import RunError, UserError
@@ -166,3 +167,23 @@ def test_the_card_has_the_figures_and_the_papers_of_the_method(run_dir):
     assert all(paper in card.text for paper in ("2402.03300", "2503.20783", "2505.12346"))
     assert "1805.00909" not in card.text
     assert str(run_dir) not in card.content
+
+
+@pytest.mark.parametrize(
+    "name", ["<img src=x onerror=alert(1)>", "a`<b>b</b>`", "[a](//b) ![c](d)", "a | b\n\n# c", "__a__ *b* ~~c~~ &lt;"]
+)
+def test_markup_in_a_name_stays_text_on_the_card(run_dir, name):
+    (run_dir / "metrics.jsonl").write_text(json.dumps({"step": 0, f"eval_pass_at_1_{name}": 0.5}))
+    write_card(run_dir, method=f"GRPO with {name}", options={}, model_name=name, base_model=None)
+    tokens = (
+        MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(ModelCard.load(run_dir / "README.md").text)
+    )
+    texts = [token.children[0].content for token in tokens if token.children and token.children[0].type == "text"]
+    shown = " ".join(name.split())
+    assert {shown, f"pass_at_1_{shown}", f"GRPO with {shown} ("} <= set(texts)
+
+
+def test_the_users_own_readme_is_not_replaced_by_a_card(run_dir):
+    (run_dir / "README.md").write_text("My notes")
+    write_card(run_dir, method="GRPO", options={}, model_name="m", base_model=None)
+    assert (run_dir / "README.md").read_text() == "My notes"
