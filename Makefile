@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: quickstart test lint benchmark
+.PHONY: quickstart test lint benchmark gpu-check
 
 # Further options go in ARGS, as in: make quickstart ARGS="--seed 2"
 quickstart: $(VENV)/.package
@@ -22,6 +22,10 @@ lint: $(VENV)/.tools
 
 benchmark: $(VENV)/.package
 	$(BIN)/python scripts/benchmark.py $(ARGS)
+
+# It installs nothing, so that it needs no network and keeps the machine's own torch: .venv if there is one, or PYTHON.
+gpu-check:
+	HF_HUB_OFFLINE=1 PYTHONPATH=.:$$PYTHONPATH $(or $(wildcard $(BIN)/python),$(PYTHON)) scripts/gpu_check.py $(ARGS)
 
 $(VENV)/.package: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)

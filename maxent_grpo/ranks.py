@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
+import torch
 import torch.distributed as dist
+from accelerate import PartialState
 from accelerate.utils import gather, reduce
 from torch import Tensor
 
@@ -31,6 +33,14 @@ class Ranks:
 
     def any(self, flag: object) -> bool:
         return any(self.gather([bool(flag)]))
+
+    def largest(self, number: int) -> int:
+        """One all-reduce and no pickling, so it may stand in a loop."""
+        if self.count == 1:
+            return number
+        tensor = torch.tensor(number, device=PartialState().device)
+        dist.all_reduce(tensor, dist.ReduceOp.MAX)
+        return int(tensor)
 
     def concatenate(self, tensor: Tensor) -> Tensor:
         return gather(tensor)

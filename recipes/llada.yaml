@@ -4,6 +4,7 @@ model_name_or_path: GSAI-ML/LLaDA-8B-Instruct
 trust_remote_code: true
 dtype: bfloat16
 policy_type: masked_diffusion
+use_vllm: false
 mask_token_id: 126336
 diffusion_batch_size: 8
 activation_checkpointing: false

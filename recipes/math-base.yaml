@@ -12,6 +12,10 @@ eval_dataset_solution_column: answer
 system_prompt: 'Please reason step by step, and put your final answer within \boxed{}.'
 reward_funcs: [accuracy]
 
+# vLLM samples, on the GPUs that train: pip install '.[vllm]'. Without it, pass --use_vllm false.
+use_vllm: true
+vllm_mode: colocate
+
 # A step is 16 prompts with 8 completions each, on every process.
 num_generations: 8
 per_device_train_batch_size: 8

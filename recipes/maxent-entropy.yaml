@@ -2,3 +2,5 @@
 extends: dr-grpo
 objective: maxent_entropy
 maxent_alpha: 0.01
+# vLLM cannot keep the model from the columns that Qwen has beyond its tokenizer.
+maxent_mask_invalid_vocab: false

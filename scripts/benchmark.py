@@ -1,42 +1,38 @@
 """Stock TRL and maxent-grpo side by side, with the same options, each in a process of its own under a memory cap.
 
-python scripts/benchmark.py [WORKLOAD...] [--steps 2] [--memory_gb 16] [--methods trl grpo listwise seed entropy bonus]
+python scripts/benchmark.py [WORKLOAD...] [--steps 1] [--memory_gb 16] [--methods trl grpo listwise seed entropy bonus]
 
-Prompts are random words of a fixed length, and no completion ends early, so both sides see the same token counts.
+Prompts are random words of a fixed length, and each row ends at a set length, so both sides see the same token counts.
+`overhead` shows the work outside the model: it replays its completions to a model without layers or head.
 """
 
 import argparse
-import json
-import random
+import multiprocessing
 import resource
-import subprocess
 import sys
-import tempfile
-import time
-from collections import defaultdict
-from dataclasses import dataclass
-from statistics import median
+from concurrent.futures import ProcessPoolExecutor
+from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
-GROUP = 8
+import trl
+from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
+from workloads import Workload, replaying, timed_steps, word_tokenizer
 
-
-@dataclass(frozen=True)
-class Workload:
-    prompts: int
-    prompt_tokens: int
-    completion_tokens: int
-    half_tied: bool = False
-
+import maxent_grpo
 
 WORKLOADS = {
     "short": Workload(4, 43, 6),
+    "short-lora": Workload(4, 43, 6, lora=True),
     "gsm8k": Workload(2, 94, 64),
     "gsm8k-half-tied": Workload(2, 94, 64, half_tied=True),
     "few-shot": Workload(1, 440, 32),
+    "ragged": Workload(2, 94, 512, shortest=32, half_tied=True),
     "long": Workload(1, 16, 512),
     "short-x10": Workload(40, 43, 6),
+    "overhead": Workload(1024, 100, 2000),
 }
+DEFAULT_WORKLOADS = list(WORKLOADS)[:6]
 METHODS: dict[str, dict[str, Any]] = {
     "trl": {},
     "grpo": {},
@@ -45,122 +41,72 @@ METHODS: dict[str, dict[str, Any]] = {
     "entropy": {"objective": "maxent_entropy", "maxent_alpha": 0.01},
     "bonus": {"objective": "grpo_entropy_bonus", "policy_entropy_bonus_coef": 0.1},
 }
-PHASES = ("sample", "train", "optimizer", "step")
 
 
-def measure(workload: Workload, method: str, args: argparse.Namespace) -> dict[str, float]:
-    """Median seconds of each phase over the steps after the first, and peak memory in GB."""
-    import torch
-    import trl
-    from transformers import AutoTokenizer, PrinterCallback, TrainerCallback
-
-    import maxent_grpo
-
-    marks: dict[str, list[float]] = defaultdict(list)
-
-    def mark(name: str) -> None:
-        if torch.accelerator.is_available():
-            torch.accelerator.synchronize()
-        marks[name].append(time.perf_counter())
-
-    def reward(completions: list[str], **kwargs: Any) -> list[float]:
-        mark("sampled")
-        tied = [workload.half_tied and row // GROUP % 2 for row in range(len(completions))]
-        return [0.0 if is_tied else float(row % 2) for row, is_tied in enumerate(tied)]
-
-    class Clock(TrainerCallback):
-        def on_step_begin(self, *_: Any, **__: Any) -> None:
-            mark("begun")
-
-        def on_pre_optimizer_step(self, *_: Any, **__: Any) -> None:
-            mark("trained")
-
-        def on_step_end(self, *_: Any, **__: Any) -> None:
-            mark("ended")
-            marks["memory"].append(peak_memory())
-
-    library, tokenizer = trl if method == "trl" else maxent_grpo, AutoTokenizer.from_pretrained(args.model)
-    with tempfile.TemporaryDirectory() as folder:
-        config = library.GRPOConfig(
-            output_dir=folder,
-            max_steps=args.steps + 1,
-            num_generations=GROUP,
-            per_device_train_batch_size=8,
-            gradient_accumulation_steps=workload.prompts,
-            max_completion_length=workload.completion_tokens,
-            generation_kwargs={"min_new_tokens": workload.completion_tokens},
-            model_init_kwargs={"dtype": "float32"},
-            use_cpu=not torch.accelerator.is_available(),
-            bf16=False,
-            activation_checkpointing=False,
-            save_strategy="no",
-            disable_tqdm=True,
-            **METHODS[method],
-        )
-        data = prompts(tokenizer, workload.prompts * config.max_steps, workload.prompt_tokens)
-        trainer = library.GRPOTrainer(args.model, reward, config, data, callbacks=[Clock()])
-        trainer.remove_callback(PrinterCallback)
-        trainer.train()
-    spans = [("begun", "sampled"), ("sampled", "trained"), ("trained", "ended"), ("begun", "ended")]
-    seconds = [median(b - a for a, b in zip(marks[start][1:], marks[end][1:], strict=True)) for start, end in spans]
-    memory = {"memory": marks["memory"][-1], "growth": marks["memory"][-1] - marks["memory"][config.max_steps // 2]}
-    return dict(zip(PHASES, seconds, strict=True)) | memory
+def measure(name: str, method: str, args: argparse.Namespace) -> dict[str, float]:
+    if args.memory_gb:
+        resource.setrlimit(resource.RLIMIT_DATA, (int(args.memory_gb * 1e9),) * 2)
+    workload, arguments = WORKLOADS[name], {}
+    if name == "overhead":
+        tokenizer = word_tokenizer(50_000)
+        _skip_heads()
+        shape: dict[str, Any] = {
+            "num_hidden_layers": 0,
+            "hidden_size": 2,
+            "num_attention_heads": 1,
+            "max_position_embeddings": 4096,
+        }
+        model = AutoModelForCausalLM.from_config(LlamaConfig(vocab_size=len(tokenizer), **shape))
+        arguments["rollout_func"] = replaying(workload, tokenizer, warms_up=True)
+    else:
+        tokenizer = AutoTokenizer.from_pretrained(args.model)
+        model = AutoModelForCausalLM.from_pretrained(args.model, dtype="float32")
+    options = {"bf16": False, "activation_checkpointing": False} | METHODS[method]
+    library = trl if method == "trl" else maxent_grpo
+    return timed_steps(library, model, tokenizer, workload, args.steps, options, **arguments)
 
 
-def prompts(tokenizer: Any, count: int, length: int) -> Any:
-    """They share no start, so nothing is gained from one prompt to another."""
-    from datasets import Dataset
-
-    words = [text for text in map(tokenizer.decode, range(300, 3000)) if text[0] == " " and text[1:].isalpha()]
-    rng = random.Random(0)
-    return Dataset.from_dict({"prompt": ["".join(rng.choices(words, k=length)) for _ in range(count)]})
-
-
-def peak_memory() -> float:
-    import torch
-
-    if torch.accelerator.is_available():
-        return torch.accelerator.max_memory_allocated() / 1e9
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+def _skip_heads() -> None:
+    """On both sides, the two numbers of a hidden state stand for a token's log-probability and entropy."""
+    fused = SimpleNamespace(apply=lambda hidden, *_: (*hidden.unbind(dim=1), None, None, None, None))
+    patch("trl.trainer.utils._ChunkedLogProbFunction", fused).start()
+    patch("maxent_grpo.policies.causal.head_scores", lambda hidden, weight, bias, sources, *_: hidden[sources]).start()
+    patch("maxent_grpo.policies.trial._matches_plain_rows", lambda *_, **__: True).start()
 
 
-def in_own_process(workload: str, method: str, args: argparse.Namespace) -> dict[str, float] | None:
-    command = [sys.executable, __file__, workload, "--methods", method, "--child"]
-    command += [f"--{name}={vars(args)[name]}" for name in ("steps", "memory_gb", "model")]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode:
-        print(f"{workload}, {method} failed: {done.stderr.strip().splitlines()[-1:]}", file=sys.stderr)
-        return None
-    return json.loads(done.stdout.splitlines()[-1])
+def in_own_process(name: str, method: str, args: argparse.Namespace) -> dict[str, float] | None:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["trl.trainer.grpo_trainer"])  # So the libraries are imported once for all.
+    with ProcessPoolExecutor(1, context) as pool:
+        done = pool.submit(measure, name, method, args)
+        if error := done.exception():
+            print(f"{name}, {method} failed: {error!r}", file=sys.stderr)
+            return None
+        return done.result()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS)[:4], help=", ".join(WORKLOADS))
+    parser.add_argument("workloads", nargs="*", default=DEFAULT_WORKLOADS, help=", ".join(WORKLOADS))
     parser.add_argument(
         "--methods", nargs="+", choices=METHODS, default=["trl", "grpo"], help="ratios are to the first"
     )
-    parser.add_argument("--steps", type=int, default=2, help="timed steps, after one that warms up")
+    parser.add_argument("--steps", type=int, default=1, help="timed steps, after a short one that warms up")
     parser.add_argument("--memory_gb", type=float, default=16, help="cap on each process; 0 for none, as a GPU needs")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if unknown := set(args.workloads) - set(WORKLOADS):
         parser.error(f"unknown workload {unknown.pop()}")
-    if args.child:
-        if args.memory_gb:
-            resource.setrlimit(resource.RLIMIT_DATA, (int(args.memory_gb * 1e9),) * 2)
-        print(json.dumps(measure(WORKLOADS[args.workloads[0]], args.methods[0], args)))
-        return
-    columns = [*(f"{phase} s" for phase in PHASES), "peak GB", "2nd half +GB", "speed-up"]
-    print(f"{'workload':17}{'method':9}" + "".join(f"{name:>13}" for name in columns))
-    for workload in args.workloads:
+    has_header = False
+    for name in args.workloads:
         first = None
         for place, method in enumerate(args.methods):
-            if figures := in_own_process(workload, method, args):
-                first = figures if place == 0 else first
-                ratio = f"{first['step'] / figures['step']:12.2f}×" if first else ""
-                print(f"{workload:17}{method:9}" + "".join(f"{v:13.2f}" for v in figures.values()) + ratio, flush=True)
+            if figures := in_own_process(name, method, args):
+                if not has_header:
+                    print(f"{'workload':17}{'method':9}" + "".join(f"{key:>13}" for key in [*figures, "speed-up"]))
+                first, has_header = figures if place == 0 else first, True
+                ratio = f"{first['step s'] / figures['step s']:12.2f}×" if first else ""
+                print(f"{name:17}{method:9}" + "".join(f"{v:13.2f}" for v in figures.values()) + ratio, flush=True)
 
 
 if __name__ == "__main__":

@@ -23,11 +23,12 @@ class ModelUnreachable(UserError):
 
 @dataclass(frozen=True)
 class ModelFiles:
-    """A model's tokenizer and context length. `base` is the model under an adapter, or None for a whole model."""
+    """`config` is that of the text model. `base` is the model under an adapter, or None for a whole model."""
 
     tokenizer: Any
     context: int | None
     base: str | None
+    config: Any = None
 
 
 def read_model_files(key: str, name: str, revision: str | None, trust_remote_code: bool) -> ModelFiles:
@@ -51,7 +52,7 @@ def read_model_files(key: str, name: str, revision: str | None, trust_remote_cod
                 "Check the name, the network and `hf auth login`, or name a local copy."
             ) from error
         raise UserError(f"{key}: {name} does not load as a model: {_first_lines(error)}") from error
-    return ModelFiles(tokenizer, _context(config), base=None)
+    return ModelFiles(tokenizer, _context(config), base=None, config=config)
 
 
 def check_local_path(key: str, name: str) -> None:
@@ -91,7 +92,9 @@ def _read_adapter(key: str, name: str, base: str, options: dict[str, Any]) -> Mo
         raise UserError(f"{key}: the adapter in {name} names itself as its base. Mend its adapter_config.json.")
     whole = read_model_files(f"{key} (the base of its adapter)", base, None, options["trust_remote_code"])
     has_tokenizer = exists(Path(name) / "tokenizer_config.json")
-    return ModelFiles(_load_tokenizer(name, options) if has_tokenizer else whole.tokenizer, whole.context, base)
+    return ModelFiles(
+        _load_tokenizer(name, options) if has_tokenizer else whole.tokenizer, whole.context, base, whole.config
+    )
 
 
 def _load_tokenizer(name: str, options: dict[str, Any]) -> Any:

@@ -70,8 +70,11 @@ class Plan:
                 logger.info(note)
 
     def _prompt_room(self) -> int | None:
-        """The model's context, less the completion. A limit that fills the context alone cannot be reserved."""
-        context, completion = self.files.context, self.settings.config.max_completion_length or 1
+        """The model's or vLLM's context, less the completion. A limit that fills it alone cannot be reserved."""
+        config = self.settings.config
+        engine = config.vllm_max_model_length if config.use_vllm and config.vllm_mode == "colocate" else None
+        context = min(filter(None, (self.files.context, engine)), default=None)
+        completion = config.max_completion_length or 1
         if context is None:
             return None
         if completion < context:

@@ -11,6 +11,7 @@ from maxent_grpo.checks.settings import resolve
 from maxent_grpo.cli.console import printable
 from maxent_grpo.data.prompts import render
 from maxent_grpo.recipe.reading import Recipe
+from maxent_grpo.training.obstacles import foreseen
 
 _EXAMPLES = 5
 _EXAMPLES_AS_TEXT = 2
@@ -34,6 +35,7 @@ def _findings(recipe: Recipe, plan: Plan) -> dict[str, Any]:
     return {
         "config": plan.settings.to_recipe() | {key: vars(config)[key] for key in derived + twins},
         "method": config.method_name(),
+        "fast_path": _fast_path(plan),
         "train_rows": None if train is None else len(train),
         "eval_rows": sum(map(len, plan.eval_sets.values())) if train is not None else None,
         "examples": [
@@ -50,6 +52,16 @@ def _findings(recipe: Recipe, plan: Plan) -> dict[str, Any]:
     }
 
 
+def _fast_path(plan: Plan) -> str | None:
+    """None if the model's config is out of reach, or the policy is of a kind that has no other path."""
+    config = plan.settings.config
+    if config.method.is_native or config.fast_path == "never":
+        return f"off, as {'objective' if config.method.is_native else 'fast_path'} asks"
+    if plan.files.config is None or config.policy_type != "causal":
+        return None
+    return foreseen(config, plan.files.config).describe(config)
+
+
 def _as_text(recipe: Recipe, plan: Plan, findings: dict[str, Any]) -> str:
     settings, config = plan.settings, plan.settings.config
     counts = f": {findings['train_rows']} training rows, {findings['eval_rows']} evaluation rows"
@@ -63,6 +75,7 @@ def _as_text(recipe: Recipe, plan: Plan, findings: dict[str, Any]) -> str:
         "Batch": f"{settings.prompts_per_batch} prompts × {config.num_generations} "
         f"completions are sampled at a time; a step takes {config.rows_per_step} rows on {config.world_size} "
         f"{'process' if config.world_size == 1 else 'processes'}",
+        **({"Sharing": f"The fast path is {findings['fast_path']}"} if findings["fast_path"] else {}),
         "Output": config.output_dir,
     }
     lines = [f"{label:8} {fact}" for label, fact in facts.items()]

@@ -1,7 +1,8 @@
 """The interface between the trainer and a kind of policy: sample rows, and score them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from array import array
+from collections.abc import Callable, Iterator, MutableSequence, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -11,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from transformers import GenerationConfig
 
-from maxent_grpo.policies.box_stop import BoxStop
 from maxent_grpo.policies.logits import SafeLogits
+from maxent_grpo.policies.stops import Stop
 from maxent_grpo.policies.wrappers import unwrapped
 from maxent_grpo.swapping import swapped
 
@@ -39,8 +40,13 @@ class Sample:
     """One completion, with the log-probabilities and entropies that `Policy.score` would give it."""
 
     ids: list[int] = field(default_factory=list)
-    logps: list[float] = field(default_factory=list)
-    entropies: list[float] = field(default_factory=list)
+    logps: MutableSequence[float] = field(default_factory=lambda: array("f"))
+    entropies: MutableSequence[float] = field(default_factory=lambda: array("f"))
+
+    def append(self, token: int, logp: float, entropy: float) -> None:
+        self.ids.append(token)
+        self.logps.append(logp)
+        self.entropies.append(entropy)
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,7 @@ class Request:
     streams: Sequence[np.random.Generator]
     config: GenerationConfig
     safe_logits: SafeLogits
-    box_stop: BoxStop | None = None
+    box_stop: Stop | None = None
 
 
 @dataclass(frozen=True)
@@ -93,10 +99,19 @@ def inside_forward(model: nn.Module, work: Callable[[Callable[..., Any]], Any]) 
         return model(torch.empty(0))
 
 
+def padded_index(index: Sequence[Sequence[int]], width: int, device: torch.device) -> Tensor:
+    """(rows, width): each row's places, then −1."""
+    places = np.full((len(index), width), -1)
+    for number, row in enumerate(index):
+        places[number, : len(row)] = np.arange(row.start, row.stop) if isinstance(row, range) else row
+    return torch.from_numpy(places).to(device)
+
+
 def spread(values: Tensor, index: Sequence[Sequence[int]], width: int) -> Scores:
     """Lay (tokens, 2) values out as rows. `index[row][t]` is the place of that token in `values`."""
-    places = torch.tensor([[*row, *[-1] * (width - len(row))] for row in index], device=values.device)
-    rows = values[places].where(places[..., None] >= 0, 0)
+    places = padded_index(index, width, values.device)
+    # Index −1 is a row of zeros.
+    rows = nn.functional.pad(values, (0, 0, 0, 1))[places]
     return Scores(rows[..., 0], rows[..., 1])
 
 

@@ -1,125 +1,153 @@
 """The fast path for causal language models: each prompt runs once, to sample and to score."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
-from transformers import DynamicCache
-from transformers.cache_utils import DynamicLayer
 
+from maxent_grpo.policies.architecture import Architecture
+from maxent_grpo.policies.attention import (
+    TreeAttention,
+    UnsupportedAttention,
+    VarlenKernel,
+    packed_attention,
+    tree_masks,
+)
 from maxent_grpo.policies.base import Policy, Prompt, Request, Sample, Scores, Tokens, spread
 from maxent_grpo.policies.decoding import sample_shared
-from maxent_grpo.policies.head import head_scores
-from maxent_grpo.policies.logits import log_distribution, token_scores
-from maxent_grpo.policies.packing import Packing, UnsupportedAttention, common_start, packed_attention
+from maxent_grpo.policies.head import Distribution, FusedHead, head_scores
+from maxent_grpo.policies.packing import Packing, common_start
 from maxent_grpo.policies.wrappers import unwrapped
 from maxent_grpo.swapping import swapped
 
 
 @dataclass(frozen=True)
+class Kernels:
+    """What scores packed rows on an accelerator. None stands for our own code, which is the quicker on a CPU.
+
+    The fused head also serves a CPU where there are candidate sets.
+    """
+
+    varlen: VarlenKernel | None = None
+    fused_head: FusedHead | None = None
+
+
+OWN_KERNELS = Kernels()
+
+
+@dataclass(frozen=True)
 class CausalPolicy(Policy):
+    """`shares_start` is whether sampling may feed once the start that different prompts have in common.
+
+    That is one more forward pass, which ranks in lockstep would not all make.
+    """
+
+    kernels: Kernels = OWN_KERNELS
+    shares_start: bool = True
+
     def sample(self, model: nn.Module, request: Request) -> list[Sample]:
         places = {ids: place for place, ids in enumerate(dict.fromkeys(prompt.ids for prompt in request.prompts))}
-        prompts = [torch.tensor(ids, device=device_of(model)) for ids in places]
-        inputs = pad_sequence(prompts, True, request.config.pad_token_id, "left")
-        mask = pad_sequence([torch.ones_like(ids) for ids in prompts], True, 0, "left")
-        shared = 0 if self.lockstep else common_start(list(places))
+        inputs, mask = left_padded(list(places), request.config.pad_token_id, device_of(model))
+        shared = common_start(list(places)) if self.shares_start else 0
         return sample_shared(self, model, request, inputs, mask, [places[p.ids] for p in request.prompts], shared)
 
     def score(self, model: nn.Module, prompts: Sequence[Prompt], completions: Sequence[Tokens], width: int) -> Scores:
         packing = Packing([prompt.ids for prompt in prompts], completions)
-        return spread(packed_scores(self, model, packing), packing.index, width)
+        return spread(packed_scores(self, self.kernels, model, packing), packing.index, width)
+
+    def score_among(
+        self, model: nn.Module, prompts: Sequence[Prompt], completions: Sequence[Tokens], candidates: Tensor
+    ) -> Scores:
+        """Like `score`, with each token's probability among its (rows, T, K) `candidates`, which are padded with −1.
+
+        Equal rows need not have equal candidates, so each row's tokens go through the head.
+        """
+        packing = Packing([prompt.ids for prompt in prompts], completions)
+        packing.separate_targets()
+        of_targets = torch.cat([ids[: len(row)] for ids, row in zip(candidates, completions, strict=True)])
+        scores = packed_scores(self, self.kernels, model, packing, candidates=of_targets)
+        return spread(scores, packing.index, candidates.size(1))
 
     def backward_context(self, model: nn.Module) -> AbstractContextManager[object]:
         # Activation checkpointing runs the layers again during the backward pass.
-        return packed_attention(unwrapped(model).config)
+        return packed_attention()
 
 
 def device_of(model: Any) -> torch.device:
     return model.get_input_embeddings().weight.device
 
 
+def left_padded(rows: Sequence[Tokens], pad_id: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The ids and their mask."""
+    ids = [torch.tensor(row) for row in rows]
+    mask = pad_sequence([torch.ones_like(row) for row in ids], True, 0, "left")
+    return pad_sequence(ids, True, pad_id, "left").to(device), mask.to(device)
+
+
 def packed_scores(
-    policy: Policy, model: nn.Module, packing: Packing, embed: Callable[[Tensor], Tensor] | None = None
+    policy: Policy,
+    kernels: Kernels,
+    model: nn.Module,
+    packing: Packing,
+    *,
+    embed: Callable[[Tensor], Tensor] | None = None,
+    candidates: Tensor | None = None,
 ) -> Tensor:
-    """(targets, 2) log-probabilities and entropies, from one forward call of a causal language model.
-
-    The output layer computes them in place of its logits. So they come back through every wrapper, and the hooks
-    with which ZeRO-3 and FSDP gather that layer's weights still run.
-    """
+    """(targets, 2) log-probabilities and entropies, from one forward call of a causal language model."""
     inner = unwrapped(model)
-    head, device = inner.get_output_embeddings(), device_of(inner)
-    tokens, positions = (torch.tensor([values], device=device) for values in (packing.tokens, packing.positions))
+    head, device, architecture = inner.get_output_embeddings(), device_of(inner), Architecture.of(inner.config)
+    distribution = Distribution(policy.temperature, policy.vocab_size, architecture.logit_scale, architecture.logit_cap)
+    tokens, sources, targets = (
+        torch.from_numpy(np.array(values, dtype=np.int64))
+        for values in (packing.tokens, packing.sources, packing.targets)
+    )
+    tokens, attention = tokens[None].to(device), TreeAttention(packing, device, kernels.varlen)
 
-    def head_forward(hidden: Tensor) -> Tensor:
-        return head_scores(
-            head,
-            hidden[0],
-            torch.tensor(packing.sources, dtype=torch.long),
-            torch.tensor(packing.targets, dtype=torch.long),
-            temperature=policy.temperature,
-            vocab_size=policy.vocab_size,
-            float32=policy.float32_head,
-        )[None]
+    def score(hidden: Tensor) -> Tensor:
+        hidden = hidden.float() if policy.float32_head else hidden
+        with torch.autocast(device.type, enabled=False) if policy.float32_head else nullcontext():
+            if candidates is None and (hidden.is_cpu or kernels.fused_head is None):
+                return head_scores(hidden, head.weight, head.bias, sources, targets, distribution)
+            assert kernels.fused_head, "candidate sets need the fused head"
+            states = hidden.index_select(0, sources.to(device))
+            return kernels.fused_head(states, head.weight, head.bias, targets.to(device), distribution, candidates)
 
-    with packed_attention(inner.config), swapped(head, forward=head_forward):
+    with packed_attention(), tree_masks(attention), _scores_for_logits(inner, score):
         output = model(
             **({"inputs_embeds": embed(tokens)} if embed else {"input_ids": tokens}),
-            attention_mask=torch.ones_like(tokens),  # Without one, transformers builds a dense mask of its own.
-            position_ids=positions,
+            attention_mask=torch.ones_like(tokens),  # Without one, transformers looks for packed rows of its own.
+            position_ids=attention.positions[None],
             use_cache=False,
-            packing=packing,
         )
-    return output.logits[0]
+    if attention.calls < inner.config.get_text_config().num_hidden_layers:
+        raise UnsupportedAttention("code of its own in some layers, and not transformers' attention interface")
+    return output.logits
 
 
-def why_not_packable(policy: Policy, model: nn.Module) -> str | None:
-    """Why packed scoring would not be exact for this model, or None. It tries the model on a few tokens."""
-    inner = unwrapped(model)
-    config = inner.config
-    if config._attn_implementation not in ("sdpa", "eager"):
-        return f"its attention kernel, {config._attn_implementation}, takes no masks (sdpa and eager do)"
-    layers = DynamicCache(config=config).layers
-    if any(type(layer) is not DynamicLayer for layer in layers):
-        return "it has sliding-window or recurrent layers"
-    head = inner.get_output_embeddings()
-    if not isinstance(head, nn.Linear) or type(head).forward is not nn.Linear.forward:  # FSDP2 makes a subclass.
-        return "its output head is not a plain linear layer"
-    was_training = model.training
-    model.eval()
-    try:
-        with torch.no_grad():
-            return _probe(replace(policy, temperature=1.0, vocab_size=None), model, len(layers))
-    except UnsupportedAttention as error:
-        return f"its attention uses {error}"
-    except (TypeError, IndexError, RuntimeError, AttributeError) as error:
-        return f"its forward pass does not take packed rows ({type(error).__name__}: {error})"
-    finally:
-        model.train(was_training)
+@contextmanager
+def _scores_for_logits(model: Any, score: Callable[[Tensor], Tensor]) -> Iterator[None]:
+    """Let the output layer compute `score(hidden)`, and the model return that as its logits.
 
+    So the scores come back through every wrapper, and the hooks with which ZeRO-3 and FSDP gather that layer's weights
+    still run. The model's own scaling or capping, which `score` has done already, gets a copy that is thrown away.
+    """
+    head, scores = model.get_output_embeddings(), []
 
-def _probe(policy: Policy, model: nn.Module, layers: int) -> str | None:
-    prompts, completions = [(1, 2, 3), (1, 2, 3), (1, 3, 2)], [(4, 2, 1), (4, 1, 3), (3, 1, 4)]
-    packing = Packing(prompts, completions)
-    packed = spread(packed_scores(policy, model, packing), packing.index, 3)
-    if packing.attention_calls != layers:
-        return "not all of its layers attend through transformers' attention interface"
-    device = packed.logps.device
-    ids = torch.tensor([prompt + completion for prompt, completion in zip(prompts, completions, strict=True)])
-    logits = model(input_ids=ids.to(device), use_cache=False).logits[:, 2:-1].flatten(0, 1)
-    plain = token_scores(log_distribution(logits, 1.0, None), ids[:, 3:].flatten().to(device))
-    weights = unwrapped(model).get_input_embeddings().weight
-    exact = weights.dtype == torch.float32 and device.type == "cpu" and not torch.is_autocast_enabled("cpu")
-    tolerance = 1e-4 if exact else 0.1
-    # Packed rows are checked against plain ones, and the head against any scaling or capping after it.
-    marker = torch.tensor([[[-20.0, 20.0]]], device=device)
-    with swapped(unwrapped(model).get_output_embeddings(), forward=lambda _: marker.clone()):
-        if not torch.equal(model(input_ids=ids[:1].to(device), use_cache=False).logits.float(), marker):
-            return "it scales or caps its logits after the output head"
-    if not torch.allclose(packed.logps.flatten(), plain[:, 0], rtol=tolerance, atol=tolerance, equal_nan=True):
-        return "it scores packed rows differently from separate ones"
-    return None
+    def set_aside(module: nn.Module, args: Any, output: Tensor) -> Tensor:
+        scores.append(output)
+        return output.detach().clone()[None]
+
+    def put_back(module: nn.Module, args: Any, output: Any) -> None:
+        output.logits = scores.pop()
+
+    with (
+        swapped(head, forward=lambda hidden: score(hidden[0])),
+        head.register_forward_hook(set_aside),
+        model.register_forward_hook(put_back, prepend=True),
+    ):
+        yield

@@ -1,88 +1,43 @@
-"""A decoding loop that does each piece of work once.
+"""A decoding loop that runs each prompt once, and copies one small tensor to the host for each token.
 
-Rows with the same prompt and the same tokens so far share one *branch*: one row of the cache and of each forward
-pass. A branch splits when its rows draw different tokens, and goes when they have all finished. The loop runs as
-`generate(custom_generate=...)`, so transformers still turns every sampling option into processors and criteria.
+On a CPU, where arithmetic is the cost, rows with the same tokens so far share one *branch*, a row of the cache and of
+each forward pass, and leave when they finish. On an accelerator, where launches and new shapes are the cost, each row
+has its own branch from its first token on, and the batch shrinks only by halves.
+
+The loop runs as `generate(custom_generate=...)`, so transformers still turns every sampling option into processors and
+criteria.
 """
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import torch
-from torch import Tensor, nn
-from transformers import (
-    DynamicCache,
-    MinPLogitsWarper,
-    PreTrainedConfig,
-    StoppingCriteriaList,
-    TemperatureLogitsWarper,
-    TopKLogitsWarper,
-    TopPLogitsWarper,
-)
-from transformers.cache_utils import DynamicLayer
+import transformers
+from torch import Tensor
+from transformers import EosTokenCriteria, MaxLengthCriteria, StoppingCriteriaList
 
+from maxent_grpo.policies.architecture import Architecture
 from maxent_grpo.policies.base import Policy, Request, Sample
-from maxent_grpo.policies.logits import draw, log_distribution, token_scores
+from maxent_grpo.policies.branches import Branches, decoding_attention
+from maxent_grpo.policies.logits import draw, log_distribution, random_points, token_scores
 
-# These read nothing but a row's logits. Any other processor is shown the whole batch, as it expects.
-_STATELESS = (TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper, MinPLogitsWarper)
-_SPARE_POSITIONS = 32
-
-
-class _RoomyLayer(DynamicLayer):
-    """A cache layer with room to spare, so that appending a token does not copy all earlier ones."""
-
-    keys: Tensor
-    values: Tensor
-    _stores: list[Tensor]
-
-    def update(self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
-        if not self.is_initialized:
-            self.lazy_initialization(key_states, value_states)
-            self._move(key_states, value_states)
-            return key_states, value_states
-        start, end = self.keys.size(2), self.keys.size(2) + key_states.size(2)
-        if end > self._stores[0].size(2):
-            self._move(self.keys, self.values, extra=end - start)
-        self.keys, self.values = (store[:, :, :end] for store in self._stores)
-        self.keys[:, :, start:], self.values[:, :, start:] = key_states, value_states
-        return self.keys, self.values
-
-    def reorder_cache(self, beam_idx: Tensor) -> None:
-        self._stores = [store.index_select(0, beam_idx.to(store.device)) for store in self._stores]
-        self.keys, self.values = (store[:, :, : self.keys.size(2)] for store in self._stores)
-
-    def _move(self, keys: Tensor, values: Tensor, extra: int = 0) -> None:
-        self._stores = [nn.functional.pad(states, (0, 0, 0, extra + _SPARE_POSITIONS)) for states in (keys, values)]
-        self.keys, self.values = (store[:, :, : keys.size(2)] for store in self._stores)
-
-
-class _Branches:
-    """The cache, attention mask and next position of every branch."""
-
-    def __init__(self, model: nn.Module, forward_kwargs: dict[str, Any]) -> None:
-        self.model, self.forward_kwargs = model, forward_kwargs
-        self.cache = DynamicCache(config=cast(PreTrainedConfig, model.config))
-        self.cache.layers = [_RoomyLayer() if type(layer) is DynamicLayer else layer for layer in self.cache.layers]
-        self.mask: Tensor | None = None
-
-    def feed(self, inputs: Tensor, mask: Tensor | None = None, parents: Tensor | None = None) -> Tensor:
-        """Make branch i from `parents[i]` and the ids or embeddings `inputs[i]`; return its next logits."""
-        mask = inputs.new_ones(inputs.shape[:2], dtype=torch.long) if mask is None else mask
-        if self.mask is not None and parents is not None:
-            if parents.tolist() != list(range(len(self.mask))):
-                self.cache.reorder_cache(cast(torch.LongTensor, parents))
-            mask = torch.cat([self.mask[parents], mask], dim=1)
-        self.mask = mask
-        output = self.model(
-            **{"inputs_embeds" if inputs.is_floating_point() else "input_ids": inputs},
-            attention_mask=mask,
-            position_ids=(mask.cumsum(dim=1) - 1).clamp(min=0)[:, -inputs.size(1) :],
-            cache=self.cache,
-            use_cache=True,
-            **self.forward_kwargs,
-        )
-        return output.logits[:, -1].float()
+# These read only a row's logits and the batch's length. Any other processor is shown the whole batch, as it expects.
+_ROW_WISE = (
+    transformers.MinLengthLogitsProcessor,
+    transformers.MinNewTokensLengthLogitsProcessor,
+    transformers.MinPLogitsWarper,
+    transformers.SuppressTokensLogitsProcessor,
+    transformers.TemperatureLogitsWarper,
+    transformers.TopKLogitsWarper,
+    transformers.TopPLogitsWarper,
+)
+_MERGING_DEVICES = ("cpu",)
+# How often a batch on any other device may be halved.
+_HALVINGS = 3
+# Random numbers go to the device for this many tokens at a time.
+_POINTS_AHEAD = 256
+# With these kernels, padding may follow the start that prompts share. Others get it on the left, as `generate` has it.
+_KERNELS_WITH_MASKS = ("sdpa", "eager")
 
 
 def sample_shared(
@@ -93,65 +48,171 @@ def sample_shared(
     Args:
         inputs, mask: the distinct prompts as ids or embeddings, padded on the left.
         owners: for each row, its prompt in `inputs`.
-        shared: how many tokens all prompts start with. They are fed once.
+        shared: how many tokens all prompts start with. They are fed once, if the model allows.
     """
     samples = [Sample() for _ in owners]
-    first_branch = torch.tensor(owners, device=inputs.device)
+    prompt_of_row = torch.tensor(owners, device=inputs.device)
+    architecture = Architecture.of(model.config)
 
     def decode(model: Any, sequences: Tensor, logits_processor: Any, stopping_criteria: Any, **kwargs: Any) -> Tensor:
-        branches = _Branches(model, {"logits_to_keep": 1} if "logits_to_keep" in kwargs else {})
-        logits = _prefill(branches, inputs, mask, shared)
-        rows, branch = torch.arange(len(owners), device=inputs.device), first_branch
+        config = kwargs["generation_config"]
+        drawer = _Drawer(policy, request, samples, sequences, logits_processor, stopping_criteria, config.do_sample)
+        longest = mask.size(1) + drawer.most_tokens
+        batch = _Batch(owners, len(inputs), inputs.device, keeps_all=architecture.switches_rope_within(longest))
+        branches = Branches(model)
+        logits = branches.start(inputs, mask, shared if allows_shared_start(model.config, longest) else 0)
         while True:
-            if len(rows):
-                logits = request.safe_logits(logits)
-                log_probs = log_distribution(logits, policy.temperature, policy.vocab_size)
-                logits[:, log_probs.size(1) :] = -torch.inf
-                streams = [request.streams[row] for row in rows.tolist()]
-                processed, sources = _process(logits_processor, sequences, logits, rows, branch)
-                tokens = draw(processed, sources, streams if kwargs["generation_config"].do_sample else None)
-                record(samples, rows.tolist(), tokens, token_scores(log_probs, tokens, branch))
-                column = sequences.new_full((len(owners),), request.config.pad_token_id).index_copy(0, rows, tokens)
-                sequences = torch.cat([sequences, column[:, None]], dim=1)
-                going = ~stopping_criteria(sequences, None)[rows]
-                rows, branch, tokens = rows[going], branch[going], tokens[going]
-            if not policy.most(len(rows)):
+            if drawer.unfinished:
+                tokens = drawer.next_tokens(logits, batch)
+            if not policy.most(len(drawer.unfinished)):
                 return sequences
-            if len(rows):
-                pairs, branch = (branch * logits.size(1) + tokens).unique(return_inverse=True)
-                logits = branches.feed((pairs % logits.size(1))[:, None], parents=pairs // logits.size(1))
-            else:  # Other ranks still need this one's shards.
-                model(input_ids=sequences[:1, -1:], use_cache=False)
+            if not drawer.unfinished:  # Other ranks still need this one's shards.
+                model(input_ids=tokens[:1, None], use_cache=False)
+                continue
+            leaders, parents = batch.regroup(drawer.unfinished, drawer.last_tokens)
+            if architecture.recomputes_at_switch and mask.size(1) + drawer.count - 1 == architecture.rope_switch:
+                logits = branches.start(*whole_rows(batch.leading_rows, drawer.count))
+            else:
+                logits = branches.extend(_chosen(tokens, leaders), parents)
 
-    model.generate(
-        **{"inputs_embeds" if inputs.is_floating_point() else "input_ids": inputs[first_branch]},
-        attention_mask=mask[first_branch],
-        generation_config=request.config,
-        stopping_criteria=StoppingCriteriaList([request.box_stop.criteria()] if request.box_stop else []),
-        custom_generate=decode,
-    )
+    def whole_rows(rows: list[int], count: int) -> tuple[Tensor, Tensor]:
+        written = [samples[row].ids + [0] * (count - len(samples[row].ids)) for row in rows]
+        ids, prompts = torch.tensor(written, device=inputs.device), prompt_of_row[rows]
+        new = model.get_input_embeddings()(ids) if inputs.is_floating_point() else ids
+        return torch.cat([inputs[prompts], new], dim=1), torch.cat([mask[prompts], torch.ones_like(ids)], dim=1)
+
+    with decoding_attention():
+        model.generate(
+            **{"inputs_embeds" if inputs.is_floating_point() else "input_ids": inputs[prompt_of_row]},
+            attention_mask=mask[prompt_of_row],
+            generation_config=request.config,
+            custom_generate=decode,
+        )
     return samples
 
 
-def record(samples: list[Sample], rows: list[int], tokens: Tensor, scores: Tensor) -> None:
-    """Append one token, with its (log-probability, entropy), to each of `rows`."""
-    for row, token, (logp, entropy) in zip(rows, tokens.tolist(), scores.tolist(), strict=True):
-        samples[row].ids.append(token)
-        samples[row].logps.append(logp)
-        samples[row].entropies.append(entropy)
+def allows_shared_start(config: Any, length: int) -> bool:
+    has_masks = config.get_text_config()._attn_implementation in _KERNELS_WITH_MASKS
+    return has_masks and Architecture.of(config).allows_gaps_within(length)
 
 
-def _prefill(branches: _Branches, inputs: Tensor, mask: Tensor, shared: int) -> Tensor:
-    if not shared:
-        return branches.feed(inputs, mask)
-    branches.feed(inputs[0, mask[0].bool()][None, :shared])
-    rest = mask * (mask.cumsum(dim=1) > shared)
-    return branches.feed(inputs[:, shared:], rest[:, shared:], parents=mask.new_zeros(len(inputs)))
+class _Batch:
+    """The rows that draw the next token, and their branches. It is planned on the host.
+
+    Attributes:
+        rows: may include finished rows, which fill the batch and whose tokens are thrown away.
+        row_index, branch_index: `rows` and each one's branch, on the device. None stands for all, in order.
+        leading_rows: the first row of each branch.
+    """
+
+    def __init__(self, owners: Sequence[int], prompts: int, device: torch.device, *, keeps_all: bool) -> None:
+        self.rows, self._branch_of, self._branches = list(range(len(owners))), list(owners), prompts
+        self._device, self._merges, self._all = device, device.type in _MERGING_DEVICES, len(owners)
+        halves = [-(-self._all // 2**halvings) for halvings in range(_HALVINGS, -1, -1)]
+        self._sizes = [self._all] if keeps_all else range(1, self._all + 1) if self._merges else halves
+        self.row_index: Tensor | None = None
+        self.branch_index = self._index(self._branch_of, prompts)
+        self.leading_rows: list[int] = []
+
+    def regroup(self, unfinished: set[int], tokens: list[int]) -> tuple[Tensor | None, Tensor | None]:
+        """Go on after `rows` drew `tokens`. For each new branch: the place of its token in those, and its parent."""
+        places: Sequence[int] = range(len(self.rows))
+        size = next(size for size in self._sizes if size >= len(unfinished))
+        if size < len(places):
+            places = sorted(sorted(places, key=lambda place: self.rows[place] not in unfinished)[:size])
+        keys = [(self._branch_of[place], tokens[place] if self._merges else place) for place in places]
+        leaders: dict[tuple[int, int], int] = {}
+        for key, place in zip(keys, places, strict=True):
+            leaders.setdefault(key, place)
+        numbers = {key: number for number, key in enumerate(leaders)}
+        leader_index = self._index(list(leaders.values()), len(self.rows))
+        parent_index = self._index([parent for parent, _ in leaders], self._branches)
+        self.leading_rows = [self.rows[place] for place in leaders.values()]
+        if size < len(self.rows):
+            self.rows = [self.rows[place] for place in places]
+            self.row_index = self._index(self.rows, self._all)
+        self._branch_of, self._branches = [numbers[key] for key in keys], len(numbers)
+        self.branch_index = self._index(self._branch_of, self._branches)
+        return leader_index, parent_index
+
+    def _index(self, places: list[int], among: int) -> Tensor | None:
+        return None if places == list(range(among)) else torch.tensor(places, device=self._device)
 
 
-def _process(processors: Any, sequences: Tensor, logits: Tensor, rows: Tensor, branch: Tensor) -> tuple[Tensor, Tensor]:
-    """The processed logits, and for each unfinished row its place in them."""
-    if all(type(processor) in _STATELESS for processor in processors):
-        return processors(None, logits), branch
-    whole = logits.new_zeros(len(sequences), logits.size(1)).index_copy(0, rows, logits[branch])
-    return processors(sequences, whole), rows
+class _Drawer:
+    """Draws the rows' tokens from their logits, adds them to `samples`, and sees which rows end.
+
+    Attributes:
+        count: how many tokens an unfinished row has.
+        last_tokens: what the batch's rows drew last.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        request: Request,
+        samples: list[Sample],
+        prompts: Tensor,
+        processors: Any,
+        criteria: Any,
+        is_random: bool,
+    ) -> None:
+        self._policy, self._request, self._samples, self._processors = policy, request, samples, processors
+        self._is_random, self._prompt_length, self._sequences = is_random, prompts.size(1), prompts
+        self._is_row_wise = all(type(processor) in _ROW_WISE for processor in processors)
+        # The length, the end-of-sequence tokens and our stop are checked on the host, which costs the device nothing.
+        ends = [rule.eos_token_id.flatten().tolist() for rule in criteria if type(rule) is EosTokenCriteria]
+        self._end_tokens = {token for tokens in ends for token in tokens}
+        self._criteria = StoppingCriteriaList(
+            rule for rule in criteria if type(rule) not in (EosTokenCriteria, MaxLengthCriteria)
+        )
+        self._watchers = [request.box_stop.watch() for _ in samples] if request.box_stop else None
+        self.most_tokens: int = criteria.max_length - self._prompt_length
+        self.unfinished, self.count, self.last_tokens = set(range(len(samples))), 0, list[int]()
+
+    def next_tokens(self, logits: Tensor, batch: _Batch) -> Tensor:
+        logits = self._request.safe_logits(logits)
+        log_probs = log_distribution(logits, self._policy.temperature, self._policy.vocab_size)
+        if log_probs.size(1) < logits.size(1):
+            logits[:, log_probs.size(1) :].fill_(-torch.inf)
+        tokens = draw(*self._processed(logits, batch), self._next_points(batch))
+        scores = token_scores(log_probs, tokens, batch.branch_index)
+        drawn = torch.cat([tokens[:, None], scores], dim=1).tolist()  # float32 holds any token id exactly.
+        self.count += 1
+        self.last_tokens = [int(token) for token, _, _ in drawn]
+        if self._criteria or not self._is_row_wise:
+            column = self._of_all_rows(tokens, batch, self._request.config.pad_token_id)
+            self._sequences = torch.cat([self._sequences, column[:, None]], dim=1)
+        stopped = self._criteria(self._sequences, None).tolist() if self._criteria else None
+        for row, token, (_, logp, entropy) in zip(batch.rows, self.last_tokens, drawn, strict=True):
+            if row in self.unfinished:
+                self._samples[row].append(token, logp, entropy)
+                ended = token in self._end_tokens or self.count >= self.most_tokens or (stopped and stopped[row])
+                if ended or (self._watchers and self._watchers[row](token)):
+                    self.unfinished.remove(row)
+        return tokens
+
+    def _processed(self, logits: Tensor, batch: _Batch) -> tuple[Tensor, Tensor | None]:
+        """The processed logits, and each row's place in them."""
+        if self._is_row_wise:
+            length_alone = self._sequences.new_empty(0, self._prompt_length + self.count)
+            return self._processors(length_alone, logits), batch.branch_index
+        whole = self._of_all_rows(_chosen(logits, batch.branch_index), batch, 0)
+        return _chosen(self._processors(self._sequences, whole), batch.row_index), None
+
+    def _of_all_rows(self, values: Tensor, batch: _Batch, filler: int) -> Tensor:
+        if batch.row_index is None:
+            return values
+        return values.new_full((len(self._samples), *values.shape[1:]), filler).index_copy_(0, batch.row_index, values)
+
+    def _next_points(self, batch: _Batch) -> Tensor | None:
+        if not self._is_random:
+            return None
+        if self.count % _POINTS_AHEAD == 0:
+            count = min(_POINTS_AHEAD, self.most_tokens - self.count)
+            self._points = random_points(self._request.streams, count, self._sequences.device)
+        return _chosen(self._points[self.count % _POINTS_AHEAD], batch.row_index)
+
+
+def _chosen(values: Tensor, index: Tensor | None) -> Tensor:
+    return values if index is None else values[index]

@@ -23,8 +23,7 @@ from transformers import (
 
 from maxent_grpo.policies.base import Policy, Prompt, Request, Sample, Scores, Tokens, inside_forward, spread
 from maxent_grpo.policies.causal import device_of
-from maxent_grpo.policies.decoding import record
-from maxent_grpo.policies.logits import draw, log_distribution, token_scores
+from maxent_grpo.policies.logits import draw, log_distribution, random_points, token_scores
 from maxent_grpo.policies.wrappers import unwrapped
 
 # Far enough below any logit for probability 0, yet finite, so that the entropy and its gradient are too.
@@ -55,10 +54,15 @@ class DiffusionPolicy(Policy):
                 log_probs = self._log_probs(request.safe_logits(self._logits(model, model, states)))
                 pairs = [(row, source) for source, state in enumerate(states) for row in members[state]]
                 if pairs:
-                    drawing, sources = [row for row, _ in pairs], torch.tensor([source for _, source in pairs])
-                    streams = [request.streams[row] for row in drawing] if request.config.do_sample else None
-                    tokens = draw(warpers(torch.LongTensor(), log_probs), sources.to(log_probs.device), streams)
-                    record(samples, drawing, tokens, token_scores(log_probs, tokens, sources.to(tokens.device)))
+                    drawing = [row for row, _ in pairs]
+                    sources = torch.tensor([source for _, source in pairs], device=log_probs.device)
+                    points = random_points([request.streams[row] for row in drawing], 1, log_probs.device)[0]
+                    tokens = draw(
+                        warpers(torch.LongTensor(), log_probs), sources, points if request.config.do_sample else None
+                    )
+                    scores = token_scores(log_probs, tokens, sources).tolist()
+                    for row, token, (logp, entropy) in zip(drawing, tokens.tolist(), scores, strict=True):
+                        samples[row].append(token, logp, entropy)
             rows = [row for row in rows if not self._has_ended(samples[row].ids, request)]
         return samples
 

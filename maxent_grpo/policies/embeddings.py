@@ -12,11 +12,13 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from maxent_grpo.errors import UserError
+from maxent_grpo.policies.attention import packed_attention
 from maxent_grpo.policies.base import Policy, Prompt, Request, Sample, Scores, Tokens, inside_forward, spread
-from maxent_grpo.policies.causal import packed_scores, why_not_packable
+from maxent_grpo.policies.causal import OWN_KERNELS, Kernels, packed_scores
 from maxent_grpo.policies.decoding import sample_shared
 from maxent_grpo.policies.logits import log_distribution, token_scores
-from maxent_grpo.policies.packing import Packing, packed_attention
+from maxent_grpo.policies.packing import Packing
+from maxent_grpo.policies.trial import why_not_packable
 from maxent_grpo.runs.model_files import TRAINABLE_FILE
 
 
@@ -76,6 +78,7 @@ class EmbeddingPolicy(Policy):
     """`packs` is whether the language model can score a prompt once for its whole group."""
 
     packs: bool = False
+    kernels: Kernels = OWN_KERNELS
 
     def sample(self, model: nn.Module, request: Request) -> list[Sample]:
         def work(embed_prompts: Any) -> list[Sample]:
@@ -93,10 +96,10 @@ class EmbeddingPolicy(Policy):
         return Scores(*inside_forward(model, work))
 
     def why_not_packable(self, model: nn.Module) -> str | None:
-        return inside_forward(model, lambda _: why_not_packable(self, _llm(model)))
+        return inside_forward(model, lambda _: why_not_packable(self, _llm(model), self.kernels))
 
     def backward_context(self, model: nn.Module) -> AbstractContextManager[object]:
-        return packed_attention(_llm(model).config) if self.packs else nullcontext()
+        return packed_attention() if self.packs else nullcontext()
 
     def _score_packed(
         self, llm: Any, prompts: list[Tensor], owners: list[int], completions: Sequence[Tokens], width: int
@@ -110,7 +113,7 @@ class EmbeddingPolicy(Policy):
             return torch.where(tokens[..., None] < 0, table[tokens.clamp(max=-1)].to(words.dtype), words)
 
         packing = Packing([stand_ins[owner] for owner in owners], completions)
-        return spread(packed_scores(self, llm, packing, embed), packing.index, width)
+        return spread(packed_scores(self, self.kernels, llm, packing, embed=embed), packing.index, width)
 
     def _score_padded(
         self, llm: Any, prompts: list[Tensor], owners: list[int], completions: Sequence[Tokens], width: int

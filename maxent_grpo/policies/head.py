@@ -1,15 +1,30 @@
 """The output head on chosen positions, in chunks, so that the logits of all tokens never exist at once."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import linear
 
 from maxent_grpo.policies.logits import log_distribution, token_scores
 
 # Logits in one chunk: 128 MB of float32 on a CPU, 512 MB on an accelerator.
 CHUNK_LOGITS = {"cpu": 2**25, "accelerator": 2**27}
+
+
+class Distribution(NamedTuple):
+    """softmax(cap · tanh(scale · y / cap) / temperature), over the first `vocab_size` outputs y of the head."""
+
+    temperature: float
+    vocab_size: int | None
+    scale: float = 1.0
+    cap: float | None = None
+
+
+# (hidden, weight, bias, targets, distribution, candidates) → (targets, 2), with one hidden state for each target.
+# `candidates` is None or (targets, K) ids, padded with −1: each log-probability is then normalised over those alone.
+FusedHead = Callable[[Tensor, Tensor, Tensor | None, Tensor, Distribution, Tensor | None], Tensor]
 
 
 class _Chunk(NamedTuple):
@@ -22,23 +37,16 @@ class _Chunk(NamedTuple):
 
 
 def head_scores(
-    head: nn.Linear,
-    hidden: Tensor,
-    sources: Tensor,
-    targets: Tensor,
-    *,
-    temperature: float,
-    vocab_size: int | None,
-    float32: bool,
+    hidden: Tensor, weight: Tensor, bias: Tensor | None, sources: Tensor, targets: Tensor, distribution: Distribution
 ) -> Tensor:
     """(targets, 2): the log-probability of each target, and the entropy, from the state `hidden[source]`.
 
     `sources` and `targets` are on the CPU. A state that predicts several targets goes through the head once.
     """
-    device, vocab = head.weight.device, vocab_size or len(head.weight)
+    device, vocab = weight.device, distribution.vocab_size or len(weight)
     dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else hidden.dtype
     distinct, owners = sources.unique(return_inverse=True)
-    hidden = hidden[distinct.to(hidden.device)].to(device, torch.float32 if float32 else dtype)
+    hidden = hidden[distinct.to(hidden.device)].to(device, dtype)
     size = max(1, CHUNK_LOGITS["cpu" if hidden.is_cpu else "accelerator"] // vocab)
     chunks = []
     for start in range(0, len(hidden), size):
@@ -46,7 +54,7 @@ def head_scores(
         parts = places, targets[places].clamp(max=vocab - 1), owners[places] - start
         chunks.append(_Chunk(slice(start, start + size), *(part.to(device) for part in parts)))
     with torch.autocast(device.type, enabled=False):
-        return _ChunkedHead.apply(hidden, head.weight, head.bias, chunks, temperature, vocab)
+        return _ChunkedHead.apply(hidden, weight, bias, chunks, distribution._replace(vocab_size=vocab))
 
 
 class _ChunkedHead(torch.autograd.Function):
@@ -54,42 +62,52 @@ class _ChunkedHead(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, chunks: Any, temperature: float, vocab: int
+        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, chunks: Any, distribution: Distribution
     ) -> Tensor:
-        ctx.chunks, ctx.temperature, ctx.vocab = chunks, temperature, vocab
-        parameters = _cast(weight, bias, vocab, hidden.dtype)
+        ctx.chunks, ctx.distribution = chunks, distribution
+        parameters = _cast(weight, bias, distribution.vocab_size, hidden.dtype)
         scores = hidden.new_empty((sum(len(chunk.places) for chunk in chunks), 2), dtype=torch.float32)
         for chunk in chunks:
-            log_probs = log_distribution(linear(hidden[chunk.states], *parameters), temperature, None)
+            log_probs, tanh = _log_probs(linear(hidden[chunk.states], *parameters), distribution)
             scores[chunk.places] = token_scores(log_probs, chunk.targets, chunk.owners)
-        kept = log_probs if len(chunks) == 1 else None
-        ctx.save_for_backward(hidden, weight, bias, scores[:, 1:].clone(), kept)
+        kept = (log_probs, tanh) if len(chunks) == 1 else (None, None)
+        ctx.save_for_backward(hidden, weight, bias, scores[:, 1:].clone(), *kept)
         return scores
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        hidden, weight, bias, entropies, kept = ctx.saved_tensors
-        parameters = _cast(weight, bias, ctx.vocab, hidden.dtype)
-        grad = grad / ctx.temperature
+        hidden, weight, bias, entropies, log_probs, tanh = ctx.saved_tensors
+        distribution, vocab = ctx.distribution, ctx.distribution.vocab_size
+        parameters = _cast(weight, bias, vocab, hidden.dtype)
+        grad = grad * (distribution.scale / distribution.temperature)
         grad_hidden = torch.empty_like(hidden)
         grad_weight = torch.zeros_like(weight, dtype=torch.float32) if ctx.needs_input_grad[1] else None
         grad_bias = torch.zeros_like(bias, dtype=torch.float32) if ctx.needs_input_grad[2] else None
         for chunk in ctx.chunks:
-            states, log_probs = hidden[chunk.states], kept
-            if log_probs is None:
-                log_probs = log_distribution(linear(states, *parameters), ctx.temperature, None)
-            grad_logits = _grad_logits(log_probs, chunk, entropies[chunk.places], grad[chunk.places]).to(hidden.dtype)
-            grad_hidden[chunk.states] = grad_logits @ parameters[0]
-            if grad_weight is not None and hidden.dtype == torch.float32:
-                grad_weight[: ctx.vocab].addmm_(grad_logits.T, states)
-            elif grad_weight is not None:
-                grad_weight[: ctx.vocab] += grad_logits.T @ states
+            states = hidden[chunk.states]
+            if len(ctx.chunks) > 1:
+                log_probs, tanh = _log_probs(linear(states, *parameters), distribution)
+            grad_logits = _grad_logits(log_probs, chunk, entropies[chunk.places], grad[chunk.places])
+            if tanh is not None:
+                grad_logits *= 1 - tanh.square()
+            grad_hidden[chunk.states] = grad_logits.to(hidden.dtype) @ parameters[0]
+            if grad_weight is not None:  # In float32: rounding each chunk's part to 16 bits would bias their sum.
+                grad_weight[:vocab].addmm_(grad_logits.T, states.float())
             if grad_bias is not None:
-                grad_bias[: ctx.vocab] += grad_logits.sum(dim=0)
-        return grad_hidden, grad_weight, grad_bias, None, None, None
+                grad_bias[:vocab] += grad_logits.sum(dim=0)
+        return grad_hidden, grad_weight, grad_bias, None, None
 
 
-def _cast(weight: Tensor, bias: Tensor | None, vocab: int, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
+def _log_probs(outputs: Tensor, distribution: Distribution) -> tuple[Tensor, Tensor | None]:
+    """The log-probabilities, and the tanh of the cap, if there is one."""
+    temperature, _, scale, cap = distribution
+    if cap is None:
+        return log_distribution(outputs, temperature / scale, None), None
+    tanh = (outputs.float() * (scale / cap)).tanh_()
+    return log_distribution(tanh, temperature / cap, None), tanh
+
+
+def _cast(weight: Tensor, bias: Tensor | None, vocab: int | None, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
     return weight[:vocab].to(dtype), None if bias is None else bias[:vocab].to(dtype)
 
 

@@ -6,20 +6,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_ROWS_PER_DRAW = 64
+# A draw sums probabilities in float64. It holds at most this many at once: 512 MB.
+_SUMS_PER_DRAW = 2**26
+_SHARING_ROWS_PER_DRAW = 64
 
 
 class SafeLogits:
     """Replaces NaN by −50 and ±inf by ±50, and counts them. Finite logits are never changed."""
 
     def __init__(self) -> None:
-        self.count = 0
+        self._count: Tensor | int = 0
+
+    @property
+    def count(self) -> int:
+        return int(self._count)
 
     def __call__(self, logits: Tensor) -> Tensor:
-        if logits.sum(dtype=torch.float32).isfinite():
+        # Asking first is quicker on a CPU. On an accelerator it would make the host wait.
+        if logits.is_cpu and logits.sum(dtype=torch.float32).isfinite():
             return logits
-        self.count += int((~logits.isfinite()).sum())
-        return logits.nan_to_num(nan=-50.0, posinf=50.0, neginf=-50.0)
+        safe = logits.nan_to_num(nan=-50.0, posinf=50.0, neginf=-50.0)
+        self._count = (safe != logits).sum() + self._count
+        return safe
 
 
 def log_distribution(logits: Tensor, temperature: float, vocab_size: int | None) -> Tensor:
@@ -29,30 +37,50 @@ def log_distribution(logits: Tensor, temperature: float, vocab_size: int | None)
 
 
 def entropy(log_probs: Tensor) -> Tensor:
-    return -torch.linalg.vecdot(log_probs.exp(), log_probs)
+    # Autocast would round a dot product to 16 bits.
+    return -(log_probs.exp() * log_probs).sum(dim=-1)
 
 
 def token_scores(log_probs: Tensor, tokens: Tensor, sources: Tensor | None = None) -> Tensor:
     """(tokens, 2): each token's log-probability, and the entropy, under the distribution `log_probs[source]`.
 
-    A token outside the distribution gets a finite stand-in value. The trainer keeps such tokens out of the loss.
+    Without `sources`, each token has its own distribution. A token outside the distribution gets a finite stand-in
+    value. The trainer keeps such tokens out of the loss.
     """
-    sources = torch.arange(len(tokens), device=tokens.device) if sources is None else sources
-    chosen = log_probs[sources, tokens.clamp(max=log_probs.size(-1) - 1)]
-    return torch.stack([chosen, entropy(log_probs)[sources]], dim=-1)
+    tokens, entropies = tokens.clamp(max=log_probs.size(-1) - 1), entropy(log_probs)
+    if sources is None:
+        return torch.cat([log_probs.gather(1, tokens[:, None]), entropies[:, None]], dim=1)
+    return torch.stack([log_probs[sources, tokens], entropies[sources]], dim=1)
 
 
-def draw(logits: Tensor, sources: Tensor, streams: Sequence[np.random.Generator] | None) -> Tensor:
-    """One token for each stream from softmax(logits[source]), by inverting the cumulative sum. None is greedy."""
-    if streams is None:
-        return logits.argmax(dim=-1)[sources]
-    dtype = torch.float32 if logits.device.type == "mps" else torch.float64
-    uniform = torch.tensor([stream.random() for stream in streams], dtype=dtype, device=logits.device)
+def random_points(streams: Sequence[np.random.Generator], count: int, device: torch.device) -> Tensor:
+    """(count, streams): each stream's next points in (0, 1]."""
+    points = torch.from_numpy(1 - np.stack([stream.random(count) for stream in streams], axis=1))
+    return points.to(torch.float32 if device.type == "mps" else torch.float64).to(device)
+
+
+def draw(logits: Tensor, sources: Tensor | None, points: Tensor | None) -> Tensor:
+    """For each point a token from softmax(logits[source]), by inverting the cumulative sum. No points: the likeliest.
+
+    Without `sources`, each point has its own logits.
+    """
+    if points is None:
+        return logits.argmax(dim=-1) if sources is None else logits.argmax(dim=-1)[sources]
     tokens = []
-    for rows, points in zip(sources.split(_ROWS_PER_DRAW), uniform.split(_ROWS_PER_DRAW), strict=True):
-        distinct, owners = rows.unique(return_inverse=True)
-        cumulative = logits[distinct].softmax(dim=-1).cumsum(dim=-1, dtype=dtype)
-        # A point in (0, total] first meets the sum at a token whose probability is above 0.
-        found = torch.searchsorted(cumulative, (1 - points) * cumulative[:, -1:])
-        tokens.append(found.gather(0, owners[None])[0])
-    return torch.cat(tokens)
+    if sources is None:
+        size = max(1, _SUMS_PER_DRAW // logits.size(1))
+        for part, part_points in zip(logits.split(size), points.split(size), strict=True):
+            tokens.append(_invert(part, part_points[:, None])[:, 0])
+    else:
+        size = _SHARING_ROWS_PER_DRAW
+        for part, part_points in zip(sources.split(size), points.split(size), strict=True):
+            distinct, owners = part.unique(return_inverse=True)
+            tokens.append(_invert(logits[distinct], part_points).gather(0, owners[None])[0])
+    return torch.cat(tokens) if len(tokens) > 1 else tokens[0]
+
+
+def _invert(logits: Tensor, points: Tensor) -> Tensor:
+    cumulative = logits.softmax(dim=-1).cumsum(dim=-1, dtype=points.dtype)
+    # A point in (0, total] first meets the sum at a token whose probability is above 0.
+    found = torch.searchsorted(cumulative, points * cumulative[:, -1:])
+    return found.clamp_(max=logits.size(1) - 1)  # A sum of NaNs is never met.

@@ -46,8 +46,8 @@ class Trajectory:
     def extend(self, sample: Sample, turn: int, room: int) -> None:
         count = min(len(sample.ids), room)
         self.tokens.ids += sample.ids[:count]
-        self.tokens.logps += sample.logps[:count] or [0.0] * count
-        self.tokens.entropies += sample.entropies[:count] or [0.0] * count
+        self.tokens.logps.extend(sample.logps[:count] or [0.0] * count)
+        self.tokens.entropies.extend(sample.entropies[:count] or [0.0] * count)
         self.turns += [turn] * count
 
     def per_token(self, span_values: Sequence[float]) -> list[float]:

@@ -42,3 +42,25 @@ def first_box_end(text: str) -> int | None:
     """The index just past the brace that closes the first box, or None while no box has closed."""
     boxes = find_boxes(text)
     return boxes[0].end if boxes else None
+
+
+class BoxScanner:
+    """Says what `first_box_end(text) is not None` would of a growing text, reading each piece of it once."""
+
+    def __init__(self) -> None:
+        self._unclosed: list[bool] | None = None  # For each open brace from the first box on: whether it counts.
+        self._has_box = False
+
+    def has_box_after(self, piece: str) -> bool:
+        """Each piece must end with a closing brace, so that no mark lies across two of them."""
+        start = 0
+        if self._unclosed is None:
+            if (opening := BOX_OPENING.search(piece)) is None:
+                return False
+            self._unclosed, start = [], opening.start()
+        for token in _TOKEN.finditer(piece, start):
+            if token["box"] or token[0] == "{":
+                self._unclosed.append(bool(token["box"]) and not _EMPTY.match(piece, token.end()))
+            elif token[0] == "}" and self._unclosed:
+                self._has_box |= self._unclosed.pop()
+        return self._has_box

@@ -1,8 +1,9 @@
 """Operations on TRL's batches: dictionaries of per-row tensors, per-row lists and scalars."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 import trl
 from accelerate.utils import send_to_device
@@ -19,6 +20,8 @@ Batch = dict[str, Any]
 ROW = "maxent_row"
 LOGPS = "maxent_logps"
 ENTROPIES = "maxent_entropies"
+# It marks every row of a generation batch that, on any rank, has images or is longer than the model's RoPE switch.
+PADDED = "maxent_padded"
 
 _OURS_PER_TOKEN = (LOGPS, ENTROPIES, "advantages")
 
@@ -32,8 +35,12 @@ def loss_mask(batch: Batch) -> Tensor:
     return batch["completion_mask"] * batch["tool_mask"] if "tool_mask" in batch else batch["completion_mask"]
 
 
+def unpadded_arrays(ids: Tensor, mask: Tensor) -> Iterator[np.ndarray]:
+    return (row[kept] for row, kept in zip(ids.cpu().numpy(), mask.bool().cpu().numpy(), strict=True))
+
+
 def unpadded(ids: Tensor, mask: Tensor) -> list[Tokens]:
-    return [tuple(row[kept].tolist()) for row, kept in zip(ids.cpu(), mask.bool().cpu(), strict=True)]
+    return [tuple(row.tolist()) for row in unpadded_arrays(ids, mask)]
 
 
 def token_pairs(batch: Batch) -> list[tuple[Tokens, Tokens]]:
@@ -45,7 +52,10 @@ def token_pairs(batch: Batch) -> list[tuple[Tokens, Tokens]]:
 def per_token(rows: Sequence[Sequence[float]], batch: Batch) -> Tensor:
     """Ragged values, padded with zeros to the shape of the batch's completions."""
     like = batch["completion_ids"]
-    return torch.tensor([[*row, *[0.0] * (like.size(1) - len(row))] for row in rows], device=like.device)
+    table = np.zeros((len(rows), like.size(1)), dtype=np.float32)
+    for padded, row in zip(table, rows, strict=True):
+        padded[: len(row)] = row
+    return torch.from_numpy(table).to(like.device)
 
 
 def fitted(batch: Batch) -> Batch:

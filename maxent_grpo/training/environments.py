@@ -62,7 +62,7 @@ class Environments:
             samples = self._sample_turns(rows, going or [0])
             with self.ranks.together():
                 self.conversations.advance([trajectories[place] for place in going], samples[: len(going)])
-        rows.samples = [trajectory.tokens for trajectory in trajectories] if self.path.policy else None
+        rows.samples = [trajectory.tokens for trajectory in trajectories] if self.path.samples else None
         rows.finished = [not trajectory.truncated for trajectory in trajectories]
         self._log()
         return {

@@ -45,6 +45,7 @@ class Generation:
         batch, rollout = self._sample_groups(inputs)
         if self.options.dynamic_sampling_rounds and self.live.training:
             batch, rollout = self._replace_tied_groups(batch, rollout)
+        batch = self.scorer.marked_if_padded(batch)
         self._add_sampled_scores(batch, rollout)
         if self.reference.current:
             with self.reference.current.scorer(self.live.model) as model:

@@ -24,7 +24,7 @@ class PassScorer:
     def score(self, model: nn.Module, plan: Plan, current: Pass) -> Scores:
         """Scores for every row. Their sums are noted in the pass's source, from which the rows are weighed."""
         source, batch = current.source, current.batch
-        skips = self.path.shares_work
+        skips = self.path.skips_in(batch)
         scores = self._skipping(model, plan, current) if skips else self.scorer.score(model, batch, source.rollout)
         if not source.is_scored:
             for table, values in zip(source.scores, row_scores(scores, batch).T, strict=True):

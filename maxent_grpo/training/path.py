@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from maxent_grpo.policies.base import Policy
+from maxent_grpo.training.batches import PADDED, Batch
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,27 @@ class FastPath:
     """It is chosen again when the user patches the trainer or the model.
 
     Attributes:
-        policy: ours, or None where TRL samples and scores.
+        policy: ours, or None where TRL does everything.
+        samples, scores: whether the policy does so, and not TRL.
         owns_loss: false when a subclass has a say in the loss, which then sees TRL's micro-batches with every row.
-        shares_work: whether micro-batches may be joined, and rows without a gradient be skipped.
+        skips: whether rows without a gradient may be left out.
+        rope_switch: the length beyond which a row's scores depend on the length of its batch.
     """
 
     policy: Policy | None = None
+    samples: bool = False
+    scores: bool = False
     owns_loss: bool = True
-    shares_work: bool = False
+    skips: bool = False
+    rope_switch: int | None = None
+
+    def suits(self, batch: Batch) -> bool:
+        """False for rows that only TRL's own micro-batches score as TRL does: see `PADDED`."""
+        length = batch["prompt_ids"].size(1) + batch["completion_ids"].size(1)
+        return PADDED not in batch and "pixel_values" not in batch and length <= (self.rope_switch or length)
+
+    def skips_in(self, batch: Batch) -> bool:
+        return self.skips and self.suits(batch)
+
+    def scores_in(self, batch: Batch) -> bool:
+        return self.scores and self.suits(batch)

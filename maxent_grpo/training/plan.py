@@ -1,5 +1,6 @@
 """Plan a step before its first backward pass: its global counts, and which rows go through the model together."""
 
+from bisect import bisect_left
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -7,7 +8,8 @@ import torch
 from torch import Tensor
 
 from maxent_grpo.config import GRPOConfig
-from maxent_grpo.policies.packing import packed_length
+from maxent_grpo.policies.causal import CausalPolicy
+from maxent_grpo.policies.packing import Text, packed_sizes
 from maxent_grpo.ranks import Ranks
 from maxent_grpo.training import batches
 from maxent_grpo.training.batches import ENTROPIES, LOGPS, ROW, Batch
@@ -123,7 +125,8 @@ class Planner:
 
     def _passes(self, plan: Plan, source: StepRows, run: list[Batch]) -> list[Pass]:
         # TRL moves an adaptive entropy coefficient in every loss of the step's last pass.
-        if not self.path.shares_work or len(run) == 1 or self.live.args.use_adaptive_entropy:
+        joins = self.path.scores_in(run[0]) and self.path.skips_in(run[0])
+        if not joins or len(run) == 1 or self.live.args.use_adaptive_entropy:
             return [Pass(source, batch, 1) for batch in run]
         whole, size = batches.concatenate(run), len(run[0][ROW])
         if not self.trl.reads_micro_batch_statistics:  # Otherwise each row must stay in its micro-batch.
@@ -137,22 +140,25 @@ class Planner:
     def _pass_ends(self, plan: Plan, source: StepRows, whole: Batch, size: int) -> list[int]:
         """Join micro-batches while, on every rank, their packed tokens are no more than one padded micro-batch's."""
         count = len(whole[ROW]) // size
-        if self.options.policy_type != "causal":
+        if not isinstance(policy := self.path.policy, CausalPolicy):
             return list(range(1, count + 1))
-        pairs = batches.token_pairs(whole)
-        budget = size * (max(len(prompt) for prompt, _ in pairs) + max(len(completion) for _, completion in pairs))
-        costly = self.needs_gradient(plan, source, whole).tolist() if source.is_scored else [True] * len(pairs)
+        prompts, completions = (
+            [Text(hash(row.tobytes()), len(row)) for row in batches.unpadded_arrays(whole[ids], whole[mask])]
+            for ids, mask in (("prompt_ids", "prompt_mask"), ("completion_ids", "completion_mask"))
+        )
+        budget = size * (max(text.length for text in prompts) + max(text.length for text in completions))
+        needed = self.needs_gradient(plan, source, whole).tolist() if source.is_scored else [True] * len(prompts)
+        costly = [row for row, is_needed in enumerate(needed) if is_needed]
 
         def reach(start: int) -> int:
-            for end in range(start + 1, count):
-                rows = range(start * size, (end + 1) * size)
-                if packed_length(pairs[row] for row in rows if costly[row]) > budget:
-                    return end
-            return count
+            rows = costly[bisect_left(costly, start * size) :]
+            sizes = packed_sizes(((prompts[row], completions[row]) for row in rows), bool(policy.kernels.varlen))
+            too_many = next((row for row, tokens in zip(rows, sizes, strict=True) if tokens > budget), count * size)
+            return max(start + 1, too_many // size)
 
         ends = [0]
         while ends[-1] < count:
-            ends.append(min(self.ranks.gather([reach(ends[-1])])))
+            ends.append(-self.ranks.largest(-reach(ends[-1])))
         return ends[1:]
 
     def _must_score_first(self, source: StepRows, passes: list[Pass]) -> bool:

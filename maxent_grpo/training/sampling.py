@@ -1,7 +1,7 @@
 """Our side of sampling: each row's random stream, where a completion ends, and the guard on its token ids."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -107,6 +107,12 @@ class Sampler:
             safe_logits=rows.safe_logits,
             box_stop=self.box_stop,
         )
+
+    def engine_seeds(self, rows: LocalRows) -> Callable[[int], int]:
+        """For one call of an inference engine: the seed of the row at each place among the rows of all ranks."""
+        rows.calls += 1
+        first, call = self.live.first_prompt * self.live.group_size, (*rows.seed, rows.calls)
+        return lambda place: int(np.random.default_rng([*call, first + place]).integers(2**62))
 
     def cleaned(self, ids: Sequence[int]) -> list[int]:
         """Whoever sampled it, a completion ends at the box and holds only ids that the model can embed."""

@@ -7,8 +7,9 @@ from torch import Tensor, nn
 
 from maxent_grpo.config import GRPOConfig
 from maxent_grpo.policies.base import Prompt, Scores
+from maxent_grpo.policies.causal import CausalPolicy
 from maxent_grpo.ranks import Ranks
-from maxent_grpo.training.batches import ROW, Batch, loss_mask, select, split, token_pairs
+from maxent_grpo.training.batches import ENTROPIES, LOGPS, PADDED, ROW, Batch, loss_mask, select, split, token_pairs
 from maxent_grpo.training.path import FastPath
 from maxent_grpo.training.ports import Live, Scoring
 from maxent_grpo.training.rollout import Rollout, RowScores
@@ -22,11 +23,21 @@ class Scorer:
     path: FastPath
     trl: Scoring
 
+    def marked_if_padded(self, batch: Batch) -> Batch:
+        """The ranks decide together for a whole generation batch, since under sharding they must make the same calls.
+
+        Scores from sampling are dropped: beyond a RoPE switch, a row's first tokens are scored by other frequencies.
+        """
+        if self.path.policy is None or not self.ranks.any(not self.path.suits(batch)):
+            return batch
+        unscored = {key: value for key, value in batch.items() if key not in (LOGPS, ENTROPIES)}
+        return unscored | {PADDED: torch.ones_like(batch[ROW], dtype=torch.bool)}
+
     def score(self, model: nn.Module, batch: Batch, rollout: Rollout, *, reference: bool = False) -> Scores:
         """Score every row in one pass, with gradients if they are on."""
         # A subclass may hide tokens in the middle of a row from attention, which only TRL's path can do.
         has_gaps = self.options.policy_type == "causal" and (batch["completion_mask"].int().diff(dim=1) > 0).any()
-        if self.path.policy is None or has_gaps:
+        if (policy := self.path.policy) is None or not self.path.scores_in(batch) or has_gaps:
             return self.trl.score(model, batch, reference=reference)
         pairs, groups = token_pairs(batch), (batch[ROW] // rollout.group_size).tolist()
         prompts = [
@@ -37,7 +48,10 @@ class Scorer:
         # Even a batch of masked rows must make a pass: other ranks may be waiting in theirs.
         completions[0] = completions[0] or (0,)
         with self.trl.autocast():
-            logps, entropies, _ = self.path.policy.score(model, prompts, completions, batch["completion_ids"].size(1))
+            if isinstance(policy, CausalPolicy) and "sampling_mask" in batch:
+                logps, entropies, _ = policy.score_among(model, prompts, completions, batch["sampling_mask"])
+            else:
+                logps, entropies, _ = policy.score(model, prompts, completions, batch["completion_ids"].size(1))
         kept = batch["completion_mask"].bool()
         return Scores(logps.to(kept.device).where(kept, 0), entropies.to(kept.device).where(kept, 0))
 

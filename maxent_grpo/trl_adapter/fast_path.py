@@ -1,24 +1,32 @@
-"""Choose the policy that samples and scores, and say why when it has to be TRL's own path."""
+"""Choose the policy and its kernels, decide apart for sampling and for scoring, and say why TRL has to do either."""
 
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
 import trl
-from transformers.generation import GenerationMixin, GenerationMode
+from transformers.generation import GenerationMixin
 
 from maxent_grpo.config import GRPOConfig
 from maxent_grpo.errors import UserError
-from maxent_grpo.policies.base import Policy, dropout_rates
-from maxent_grpo.policies.causal import CausalPolicy, why_not_packable
+from maxent_grpo.policies import trial
+from maxent_grpo.policies.architecture import Architecture
+from maxent_grpo.policies.attention import VarlenKernel, torch_varlen
+from maxent_grpo.policies.base import Policy
+from maxent_grpo.policies.causal import OWN_KERNELS, CausalPolicy, Kernels
 from maxent_grpo.policies.diffusion import DiffusionPolicy
 from maxent_grpo.policies.embeddings import EmbeddingPolicy
 from maxent_grpo.policies.wrappers import base_model, unwrapped
 from maxent_grpo.ranks import Ranks
+from maxent_grpo.training.obstacles import Obstacles, foreseen, uses_engine, why_not_plain_sampling
 from maxent_grpo.training.path import FastPath, Vocabulary
+from maxent_grpo.trl_adapter.head import fused_head
 from maxent_grpo.trl_adapter.live import TrlTrainer
 
+# For each kind of device, its variable-length attention, which takes 16 bits only.
+VARLEN_KERNELS: dict[str, VarlenKernel] = {"cuda": torch_varlen}
 # A subclass that overrides one of these samples or scores in its own way.
 _POLICY_SEAMS = ("_generate_single_turn", "_get_per_token_logps_and_entropies")
 # A subclass that overrides one of these may read any row, and expects TRL's micro-batches.
@@ -41,40 +49,105 @@ class PathChooser:
         """Under a sharding engine every rank must call this, with the model wrapped."""
         if (customs := _customisations(self.trainer)) != self._chosen_for:
             path = self.path
-            path.owns_loss, path.policy = not _overridden(self.trainer, _LOSS_SEAMS), self._policy()
-            path.shares_work = path.policy is not None and path.owns_loss and self.options.fast_path != "never"
+            with self.trainer.accelerator.autocast():
+                path.policy, obstacles = self._choose()
+            path.owns_loss = not _overridden(self.trainer, _LOSS_SEAMS)
+            path.samples, path.scores = not obstacles.sampling, not obstacles.packing
+            path.skips = not obstacles.skipping and path.owns_loss and self.options.fast_path != "never"
+            if isinstance(path.policy, CausalPolicy):
+                switches = [Architecture.of(unwrapped(model).config).rope_switch for model in self._models()]
+                path.rope_switch = min(filter(None, switches), default=None)
             self._chosen_for = customs
 
-    def _policy(self) -> Policy | None:
-        """None stands for TRL's path."""
+    def _choose(self) -> tuple[Policy | None, Obstacles]:
+        """None stands for TRL's path. The other kinds of policy have none, so nothing can be in their way."""
         trainer, options = self.trainer, self.options
         sharded = trainer.is_fsdp_enabled or trainer._dist.is_zero3
         common: dict[str, Any] = {
             "temperature": trainer.temperature,
             "vocab_size": self.vocabulary.masked_size,
-            "lockstep": (lambda count: max(self.ranks.gather([count]))) if sharded else None,
+            "lockstep": self.ranks.largest if sharded else None,
             "float32_head": trainer.args.cast_lm_head_to_fp32,
         }
+        is_wanted = not options.method.is_native and options.fast_path != "never"
         if options.policy_type == "masked_diffusion":
             length, size = trainer.max_completion_length or 0, options.diffusion_batch_size
-            return DiffusionPolicy(**common, mask_id=self._mask_id(), length=length, batch_size=size)
+            return DiffusionPolicy(**common, mask_id=self._mask_id(), length=length, batch_size=size), Obstacles()
         if options.policy_type == "embeddings":
-            policy = EmbeddingPolicy(**common)
-            return replace(policy, packs=self._is_fast(lambda: policy.why_not_packable(trainer.model)))
-        causal = CausalPolicy(**common)
-        return causal if self._is_fast(lambda: _blocker(trainer) or _why_not_packable(causal, trainer)) else None
+            fed = EmbeddingPolicy(**common)
+            if is_wanted:
+                kernels, reason = self._try_packing(
+                    fed, lambda k: replace(fed, kernels=k).why_not_packable(trainer.model)
+                )
+                self._announce(Obstacles(packing=reason))
+                return replace(fed, kernels=kernels, packs=not reason), Obstacles()
+            return fed, Obstacles()
+        if not is_wanted:
+            return None, Obstacles.to_all("it is switched off")
+        policy, obstacles = self._try_causal(CausalPolicy(**common))
+        self._announce(obstacles)
+        return None if all(obstacles) else policy, obstacles
 
-    def _is_fast(self, why_not: Callable[[], str | None]) -> bool:
-        if self.options.method.is_native or self.options.fast_path == "never":
-            return False
-        with self.trainer.accelerator.autocast():
-            reason = next(filter(None, self.ranks.gather([why_not()])), None)
+    def _try_causal(self, policy: CausalPolicy) -> tuple[CausalPolicy, Obstacles]:
+        trainer, kernels = self.trainer, OWN_KERNELS
+
+        def why_not_packable(kernels: Kernels) -> str | None:
+            if _has_candidates(trainer) and kernels.fused_head is None:
+                return "vLLM's candidate sets need TRL's fused head"
+            reasons = [trial.why_not_packable(policy, model, kernels) for model in self._models()]
+            return reasons[0] or (reasons[-1] and f"of its reference: {reasons[-1]}")
+
+        found = _customised(trainer).besides(foreseen(trainer.args, unwrapped(trainer.model).config))
+        sampling, packing, skipping = map(self._on_any_rank, found)
+        if not packing:
+            kernels, packing = self._try_packing(policy, why_not_packable)
+        # A model that can be packed goes by its position ids alone, so padding in the middle of a row does no harm.
+        policy = replace(policy, kernels=kernels, shares_start=not packing and not policy.lockstep)
+        if not sampling and not uses_engine(trainer.args):
+            sampling = self._on_any_rank(trial.why_not_branchable(trainer.model, shares_start=policy.shares_start))
+        return policy, Obstacles(sampling, packing, skipping)
+
+    def _try_packing(self, policy: Policy, why_not: Callable[[Kernels], str | None]) -> tuple[Kernels, str | None]:
+        """The best kernels that pass their own trial and then the model's, and why none do, if so."""
+        kernels = self._working_kernels(policy)
+        reason = self._on_any_rank(why_not(kernels))
+        if reason and kernels != OWN_KERNELS and not self._on_any_rank(why_not(OWN_KERNELS)):
+            self._warn_of_kernel("The accelerator's kernels do not suit this model", reason)
+            return OWN_KERNELS, None
+        return kernels, reason
+
+    def _working_kernels(self, policy: Policy) -> Kernels:
+        device, config, kernels = self.trainer.accelerator.device, unwrapped(self.trainer.model).config, OWN_KERNELS
+        dtype = next(self.trainer.model.parameters()).dtype
+        dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else dtype
+        if (varlen := VARLEN_KERNELS.get(device.type)) and dtype.itemsize == 2:
+            if reason := self._on_any_rank(trial.why_varlen_fails(varlen, config, device, dtype)):
+                self._warn_of_kernel("Variable-length attention failed its trial", reason)
+            else:
+                kernels = replace(kernels, varlen=varlen)
+        if device.type != "cpu" or _has_candidates(self.trainer):
+            if reason := self._on_any_rank(trial.why_fused_head_fails(fused_head, policy, config, device, dtype)):
+                self._warn_of_kernel("TRL's fused head failed its trial", reason)
+            else:
+                kernels = replace(kernels, fused_head=fused_head)
+        return kernels
+
+    def _models(self) -> list[Any]:
+        return [model for model in (self.trainer.model, self.trainer.ref_model) if model is not None]
+
+    def _on_any_rank(self, reason: str | None) -> str | None:
+        return next(filter(None, self.ranks.gather([reason])), None)
+
+    def _warn_of_kernel(self, what: str, reason: str) -> None:
+        self.ranks.warn(f"{what}: {reason}. The fast path uses slower code in its place.", once=what)
+
+    def _announce(self, obstacles: Obstacles) -> None:
+        reason = next(filter(None, obstacles), None)
         if reason and self.options.fast_path == "always":
             raise UserError(f"fast_path: always cannot be exact for this model, because {reason}. Use fast_path: auto.")
         if reason:
-            message = f"The fast path is off for this model, because {reason}. TRL's own path is used (fast_path)."
-            self.ranks.warn(message, once="fast path")
-        return reason is None
+            state = obstacles.describe(self.trainer.args)
+            self.ranks.warn(f"The fast path is {state}. Where it is off, TRL's own is used.", once="fast path")
 
     def _mask_id(self) -> int:
         given = self.options.mask_token_id
@@ -110,33 +183,20 @@ def _has_own_generate(trainer: TrlTrainer) -> bool:
     return replaced or inspect.getattr_static(type(model), "generate", None) is not _GENERATE
 
 
-def _why_not_packable(policy: Policy, trainer: TrlTrainer) -> str | None:
-    reason = why_not_packable(policy, trainer.model)
-    if reason is None and trainer.ref_model is not None and (reason := why_not_packable(policy, trainer.ref_model)):
-        return f"of its reference: {reason}"
-    return reason
+def _has_candidates(trainer: TrlTrainer) -> bool:
+    """Whether vLLM says which tokens each one was drawn among, as it does under `top_p`, `top_k` or `min_p`."""
+    return trainer.use_vllm and trainer.vllm_generation.return_sampling_mask
 
 
-def _blocker(trainer: TrlTrainer) -> str | None:
-    args, model = trainer.args, trainer.model
+def _customised(trainer: TrlTrainer) -> Obstacles:
+    """The obstacles that only a built trainer shows."""
     if seams := _overridden(trainer, _POLICY_SEAMS):
-        return f"a subclass overrides {' and '.join(seams)}"
-    if site := next(dropout_rates(model), None):
-        remedy = "disable_dropout: true" if site[1] == "p" else f"{site[1]} to 0"
-        return f"it has dropout, which differs from row to row (set {remedy})"
-    reasons: dict[str, object] = {
-        "it takes images": trainer._is_vlm,
-        "its router's auxiliary loss counts every copy of a prompt": trainer.aux_loss_enabled,
-        "neftune_noise_alpha differs from row to row": args.neftune_noise_alpha,
-        "it is compiled (torch_compile)": args.torch_compile,
-        "it is spread over devices by device_map": trainer.is_model_parallel,
-        "cache_implementation asks for another cache": args.cache_implementation and not trainer.use_vllm,
-    }
-    if trainer.use_vllm:
-        reasons["vLLM's candidate sets change its log-probabilities"] = trainer.vllm_generation.return_sampling_mask
-    else:
-        config, _ = base_model(trainer.model)._prepare_generation_config(trainer.generation_config)
-        plain = config.get_generation_mode() in (GenerationMode.SAMPLE, GenerationMode.GREEDY_SEARCH)
-        reasons["its generate method has been replaced"] = _has_own_generate(trainer)
-        reasons["its generation options ask for more than sampling"] = not plain or config.cache_implementation
-    return next((reason for reason, applies in reasons.items() if applies), None)
+        return Obstacles.to_all(f"a subclass overrides {' and '.join(seams)}")
+    if trainer.is_model_parallel:
+        return Obstacles.to_all("it is spread over devices by device_map")
+    if uses_engine(trainer.args):
+        return Obstacles()
+    if _has_own_generate(trainer):
+        return Obstacles(sampling="its generate method has been replaced")
+    config, _ = base_model(trainer.model)._prepare_generation_config(trainer.generation_config)
+    return Obstacles(sampling=why_not_plain_sampling(config))

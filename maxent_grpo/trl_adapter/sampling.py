@@ -21,6 +21,7 @@ from maxent_grpo.training.batches import ROW, Batch
 from maxent_grpo.training.path import FastPath
 from maxent_grpo.training.ports import DataRow, Rewarded
 from maxent_grpo.training.sampling import LocalRows, Sampler
+from maxent_grpo.trl_adapter import vllm
 from maxent_grpo.trl_adapter.live import TrlTrainer
 
 
@@ -100,9 +101,14 @@ class TrlSampling:
     def single_turn(self, prompt_ids: list[list[int]], *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """One turn for each prompt, by our policy, by transformers under our guards, or by an inference engine."""
         trainer, rows, policy = self.trainer, self.sampler.rows, self.path.policy
-        if rows is None or trainer.use_vllm or trainer.use_transformers_continuous_batching:
+        if rows is None or trainer.use_transformers_continuous_batching:
             return self.stock._generate_single_turn(prompt_ids, *args, **kwargs)
-        if policy is None:
+        if trainer.use_vllm:
+            vllm.check_prompts_fit(trainer, prompt_ids)
+            with vllm.seeded(trainer, self.sampler.engine_seeds(rows), len(rows.inputs)):
+                return self.stock._generate_single_turn(prompt_ids, *args, **kwargs)
+        has_images = any((args[0] if args else kwargs.get("images")) or [])
+        if policy is None or not self.path.samples or (trainer._is_vlm and policy.most(has_images)):
             with self._guarding_generate(rows):
                 return self.stock._generate_single_turn(prompt_ids, *args, **kwargs)
         with (

@@ -4,19 +4,18 @@ import inspect
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
 import torch
-import trl.trainer.utils
-from torch import Tensor, nn
+import trl
+from torch import nn
 from trl.models.utils import disable_gradient_checkpointing
 
 from maxent_grpo.policies.base import Scores
 from maxent_grpo.policies.wrappers import base_model, has_adapter, unwrapped
-from maxent_grpo.swapping import swapped
 from maxent_grpo.training.batches import Batch
 from maxent_grpo.training.path import Vocabulary
+from maxent_grpo.trl_adapter.head import first_columns_only
 from maxent_grpo.trl_adapter.live import TrlTrainer
 
 # The inputs of TRL's scoring method that come from the batch under the same name: images and vLLM's candidates.
@@ -32,7 +31,7 @@ class TrlScoring:
     def score(self, model: nn.Module, batch: Batch, *, reference: bool) -> Scores:
         with ExitStack() as stack:
             if self.vocabulary.masked_size:
-                stack.enter_context(_first_columns_only(self.vocabulary.size))
+                stack.enter_context(first_columns_only(self.vocabulary.size))
             if not self.trainer._is_vlm and not batch["prompt_mask"].all():
                 stack.enter_context(_positions_from_mask(unwrapped(model)))
             logps, entropies, aux_loss = self.trainer._get_per_token_logps_and_entropies(
@@ -71,23 +70,4 @@ def _positions_from_mask(model: Any) -> Iterator[None]:
     with ExitStack() as stack:
         if "position_ids" in inspect.signature(backbone.forward).parameters and not prompt_tuned:
             stack.enter_context(backbone.register_forward_pre_hook(add_positions, with_kwargs=True))
-        yield
-
-
-@contextmanager
-def _first_columns_only(vocab_size: int) -> Iterator[None]:
-    """Make TRL's fused head use the first `vocab_size` rows of the output layer."""
-    kernel = trl.trainer.utils._ChunkedLogProbFunction
-
-    def head_rows(parameter: Any) -> Any:
-        rows = parameter[:vocab_size]
-        if hasattr(parameter, "ds_status"):  # Under ZeRO-3 the kernel asks whether its weights are gathered.
-            rows.ds_status = parameter.ds_status
-        return rows
-
-    def apply(hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, *rest: Any) -> Any:
-        bias = None if bias is None else head_rows(bias)
-        return kernel.apply(hidden, head_rows(weight), bias, targets.clamp(max=vocab_size - 1), *rest)
-
-    with swapped(trl.trainer.utils, _ChunkedLogProbFunction=SimpleNamespace(apply=apply)):
         yield

@@ -12,7 +12,7 @@ from torch import Tensor
 from maxent_grpo.config import GRPOConfig
 from maxent_grpo.swapping import swapped
 from maxent_grpo.training.environments import environment_reward
-from maxent_grpo.trl_adapter import arguments, parts
+from maxent_grpo.trl_adapter import arguments, parts, vllm
 from maxent_grpo.trl_adapter.hub import Publisher
 from maxent_grpo.trl_adapter.live import TrlTrainer
 from maxent_grpo.trl_adapter.loop import Events
@@ -51,6 +51,7 @@ class ReportingTrainer(TrlTrainer):
         return rewarded.batch
 
     def evaluate(self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval") -> Any:
+        vllm.forget_sent_weights(self)
         return self._reporting.evaluation.evaluate(eval_dataset, ignore_keys, metric_key_prefix)
 
     def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
@@ -80,6 +81,7 @@ class ReportingTrainer(TrlTrainer):
         self._reporting.journal.end("finished")
 
     def _begin_run(self) -> None:
+        vllm.forget_sent_weights(self)
         self._reporting.journal.begin(self.state.max_steps, [], evaluates_again=self.args.eval_on_start)
 
     def _end_step(self) -> None:
@@ -194,6 +196,7 @@ class MaxEntTrainer(ReportingTrainer):
         return scheduler
 
     def _begin_run(self) -> None:
+        vllm.forget_sent_weights(self)
         self._parts.resuming.begin()
 
     def _evaluate(self, trial: Any, ignore_keys_for_eval: Any, skip_scheduler: bool = False) -> dict[str, float]:

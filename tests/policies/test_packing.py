@@ -7,7 +7,7 @@ import torch
 
 from maxent_grpo.policies.base import Prompt
 from maxent_grpo.policies.causal import CausalPolicy
-from maxent_grpo.policies.packing import Packing, packed_length
+from maxent_grpo.policies.packing import Packing, Text, packed_sizes
 from tests.support import relative_error, tiny_model
 
 POLICY = CausalPolicy(temperature=0.7, vocab_size=None, lockstep=None, float32_head=False)
@@ -18,6 +18,12 @@ def test_a_shared_token_stands_once():
     assert packing.tokens == [9, 8, 1, 2, 4]
     assert packing.positions == [0, 1, 2, 3, 3]
     assert [[packing.sources[k] for k in row] for row in packing.index] == [[1, 2, 3], [1, 2, 4], [1, 2, 3], [1]]
+
+
+def test_a_pass_counts_a_prompt_once_unless_its_gathered_copies_weigh_more():
+    rows = [(Text("prompt", 100), Text(number % 16, 4)) for number in range(20)]
+    assert list(packed_sizes(rows, gathers=False))[14:] == [160, 164, 164, 164, 164, 164]
+    assert max(packed_sizes(rows, gathers=True)) == 16 * 104 // 8
 
 
 def alone(model, prompt, completion):
@@ -32,7 +38,8 @@ def test_any_tree_of_rows_scores_as_its_rows_do_alone(seed, monkeypatch):
     monkeypatch.setattr("maxent_grpo.policies.packing.BLOCK_TOKENS", rng.choice([3, 8, 128]))
     monkeypatch.setattr("maxent_grpo.policies.head.CHUNK_LOGITS", {"cpu": rng.choice([1, 500, 2**25])})
     prompts, completions = ([tuple(rng.choices([4, 5], k=rng.randint(1, n))) for _ in range(24)] for n in (2, 7))
-    assert len(Packing(prompts, completions).tokens) <= packed_length(zip(prompts, completions, strict=True))
+    texts = [(Text(p, len(p)), Text(c, len(c))) for p, c in zip(prompts, completions, strict=True)]
+    assert len(Packing(prompts, completions).tokens) <= max(packed_sizes(texts, gathers=False))
 
     scores = POLICY.score(model, list(map(Prompt, prompts)), completions, 7)
     actual = torch.cat([torch.stack(scores[:2])[:, row, : len(ids)] for row, ids in enumerate(completions)], dim=1)

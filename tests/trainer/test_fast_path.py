@@ -11,6 +11,7 @@ from datasets import Dataset
 
 from maxent_grpo import build_custom_grpo_trainer
 from maxent_grpo.errors import UserError
+from tests.architectures import tiny
 from tests.support import (
     EOS,
     SCRIPT,
@@ -186,10 +187,10 @@ class OwnScoring(trl.GRPOTrainer):
 @pytest.mark.parametrize(
     ("build", "options", "reason"),
     [
-        (lambda: tiny_model("mistral", sliding_window=4), {}, "sliding-window"),
-        (lambda: tiny_model("granite", logits_scaling=2.0), {}, "scales or caps"),
+        (lambda: tiny("lfm2"), {}, "recurrent"),
+        (lambda: tiny("qwen3-moe"), {}, "auxiliary loss"),
         (lambda: tiny_model("bloom"), {}, "attention|packed"),
-        (lambda: tiny_model("gpt2", resid_pdrop=0.1), {}, "dropout"),
+        (tiny_model, {"neftune_noise_alpha": 1.0}, "neftune"),
         (tiny_model, {"generation_kwargs": {"num_beams": 2}}, "more than sampling"),
         (tiny_model, {"trainer_class": build_custom_grpo_trainer(OwnScoring)}, "subclass overrides"),
     ],

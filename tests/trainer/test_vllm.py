@@ -1,14 +1,30 @@
 """TRL's two vLLM modes, with stand-ins for the engine and for the server's client."""
 
+import random
 from types import SimpleNamespace
 
 import pytest
 import torch
+import trl
 import trl.generation.vllm_generation as generation
 
 from maxent_grpo.errors import UserError
 from tests import plain_loop
-from tests.support import SCRIPT, VOCAB, encode, logged, make_trainer, relative_error, scripted, tiny_model, update
+from tests.support import (
+    EOS,
+    SCRIPT,
+    VOCAB,
+    encode,
+    logged,
+    make_trainer,
+    recording,
+    relative_error,
+    sampled,
+    scripted,
+    tiny_model,
+    update,
+    weights,
+)
 
 ROWS = {tuple(encode(prompt)): rows for prompt, rows in SCRIPT.items()}
 
@@ -52,7 +68,7 @@ class Client(Engine):
         """Weights are handed over in memory."""
 
     def get_server_info(self):
-        return {"model_config": {"logprobs_mode": "processed_logprobs", "return_sampling_mask": False}}
+        return {"model_config": {"logprobs_mode": "processed_logprobs", "return_sampling_mask": True}}
 
     def update_named_params(self, metadata, named):
         self.load_weights(named)
@@ -64,7 +80,12 @@ class Client(Engine):
 
 @pytest.fixture(autouse=True)
 def stand_in(monkeypatch):
-    parts = {"is_vllm_available": lambda **_: True, "LLM": Engine, "SamplingParams": dict, "VLLMClient": Client}
+    parts = {
+        "is_vllm_available": lambda **_: True,
+        "LLM": Engine,
+        "SamplingParams": SimpleNamespace,
+        "VLLMClient": Client,
+    }
     for name, part in parts.items():
         monkeypatch.setattr(generation, name, part, raising=False)
     monkeypatch.setattr(generation, "os", SimpleNamespace(environ={}))
@@ -120,3 +141,120 @@ def test_the_boxed_stop_is_honoured(tmp_path):
 def test_the_vocabulary_mask_is_refused(tmp_path):
     with pytest.raises(UserError, match="maxent_mask_invalid_vocab cannot be applied by vLLM"):
         vllm_trainer(tmp_path, tiny_model(vocab_size=VOCAB + 3), objective="maxent_entropy")
+
+
+class SamplingEngine(Engine):
+    """Really samples. Like vLLM, it draws from one stream of its own unless a request has a seed."""
+
+    def __init__(self, seed=0, max_model_len=None, **options):
+        super().__init__()
+        self.stream, self.limit = random.Random(seed), max_model_len or 10**6
+
+    def draw(self, prompt, seed, max_tokens, temperature, top_p):
+        """The ids, their log-probabilities among the candidates, and the candidates."""
+        assert len(prompt) < self.limit, "the prompt is longer than the maximum model length"
+        stream, ids, logps, kept = self.stream if seed is None else random.Random(seed), [], [], []
+        while len(ids) < max_tokens and EOS not in ids:
+            logits = self.model(torch.tensor([prompt + ids])).logits[0, -1].detach()
+            probabilities, tokens = (logits / temperature).softmax(0).sort(descending=True)
+            count = int((probabilities.cumsum(0) - probabilities < top_p).sum())
+            place = stream.choices(range(count), probabilities[:count].tolist())[0]
+            ids.append(int(tokens[place]))
+            logps.append(float((probabilities[place] / probabilities[:count].sum()).log()))
+            kept.append(tokens[:count].tolist())
+        return ids, logps, kept
+
+    def generate(self, prompts, sampling_params, **options):
+        outputs = []
+        for number, prompt in enumerate(row["prompt_token_ids"] for row in prompts):
+            asked = sampling_params[number] if isinstance(sampling_params, list) else sampling_params
+            ids, logps, kept = self.draw(
+                prompt, getattr(asked, "seed", None), asked.max_tokens, asked.temperature, asked.top_p
+            )
+            logprobs = [{token: SimpleNamespace(logprob=logp, rank=1)} for token, logp in zip(ids, logps, strict=True)]
+            output = SimpleNamespace(token_ids=ids, logprobs=logprobs, sampling_mask=SimpleNamespace(token_ids=kept))
+            outputs.append(SimpleNamespace(prompt_token_ids=prompt, outputs=[output]))
+        return outputs
+
+
+class SamplingClient(SamplingEngine, Client):
+    def generate(self, prompts, n, max_tokens, temperature, top_p, generation_kwargs, **options):
+        seed = generation_kwargs.get("seed")
+        rows = [self.draw(p, seed and seed + k, max_tokens, temperature, top_p) for p in prompts for k in range(n)]
+        logprobs = [[[logp] for logp in row[1]] for row in rows]
+        ids = [row[0] for row in rows]
+        return {"prompt_ids": prompts, "completion_ids": ids, "logprobs": logprobs, "logprob_token_ids": None}
+
+
+@pytest.fixture
+def sampling(stand_in, monkeypatch):
+    monkeypatch.setattr(generation, "LLM", SamplingEngine)
+    monkeypatch.setattr(generation, "VLLMClient", SamplingClient)
+
+
+def sampling_trainer(folder, **options):
+    """A trainer, and the list of all that its rewards see."""
+    reward, seen = recording(lambda completion_ids, **_: [float(sum(ids) % 7) for ids in completion_ids])
+    data = sampled(2) | {"reward_funcs": reward, "eval_dataset": sampled(2)["train_dataset"]}
+    sizes = {"max_completion_length": 4, "per_device_train_batch_size": 4, "gradient_accumulation_steps": 2}
+    return make_trainer(folder, data=data, use_vllm=True, **sizes | options), seen
+
+
+@pytest.mark.parametrize("mode", ["colocate", "server"])
+def test_the_seed_decides_what_is_sampled(tmp_path, sampling, mode):
+    def samples(seed):
+        trainer, seen = sampling_trainer(tmp_path, vllm_mode=mode, seed=seed)
+        trainer.train()
+        return [tuple(ids) for _, ids in seen]
+
+    first = samples(7)
+    assert first == samples(7)
+    assert len({*first, *samples(8)}) == 16
+
+
+@pytest.mark.parametrize("mode", ["colocate", "server"])
+def test_an_evaluation_samples_the_weights_as_they_are_and_the_same_each_time(tmp_path, sampling, mode):
+    trainer, seen = sampling_trainer(tmp_path, vllm_mode=mode)
+
+    def evaluated():
+        seen.clear()
+        trainer.evaluate()
+        return list(seen)
+
+    first = evaluated()
+    assert first == evaluated()
+    trainer.model.load_state_dict(tiny_model(seed=3).state_dict())
+    assert first != evaluated()
+
+
+def test_after_the_best_model_is_loaded_it_is_the_one_that_samples(tmp_path, sampling):
+    every_step = {"eval_strategy": "steps", "save_strategy": "steps", "eval_steps": 1, "save_steps": 1}
+    best = {"load_best_model_at_end": True, "metric_for_best_model": "tie", "greater_is_better": True}
+    trainer, _ = sampling_trainer(tmp_path, vllm_mode="colocate", max_steps=2, **every_step, **best)
+    stock = trainer.evaluate
+    trainer.evaluate = lambda **options: stock(**options) | {"eval_tie": 0.0}
+    trainer.train()
+    engine = trainer.vllm_generation.llm.model
+    assert not torch.equal(weights(engine), weights(trainer.model))
+    trainer.evaluate()
+    assert torch.equal(weights(engine), weights(trainer.model))
+
+
+def test_a_prompt_that_the_engine_cannot_take_is_named_as_such(tmp_path, sampling):
+    trainer, _ = sampling_trainer(tmp_path, vllm_mode="colocate", vllm_max_model_length=8)
+    with pytest.raises(UserError, match=r"prompt of 8 tokens .* vllm_max_model_length"):
+        trainer.train()
+
+
+def test_with_top_p_rows_are_packed_and_the_gradient_is_trls(tmp_path, sampling, monkeypatch):
+    monkeypatch.setattr("trl.trainer.grpo_trainer.is_vllm_available", lambda **_: True)
+    draw = SamplingEngine.draw  # Both trainers get the engine's own stream, and so the same completions.
+    monkeypatch.setattr(SamplingEngine, "draw", lambda self, prompt, seed, *rest: draw(self, prompt, None, *rest))
+    options = {"vllm_mode": "colocate", "top_p": 0.3, "top_k": VOCAB, "temperature": 0.7}
+    ours, _ = sampling_trainer(tmp_path, fast_path="always", **options)
+    stock, _ = sampling_trainer(tmp_path, trainer_class=trl.GRPOTrainer, config_class=trl.GRPOConfig, **options)
+    batch_sizes = []
+    ours.model.get_input_embeddings().register_forward_hook(lambda module, args, _: batch_sizes.append(len(args[0])))
+    assert relative_error(update(ours), update(stock)) < 1e-3
+    assert set(batch_sizes) == {1}
+    assert logged(ours, "sampling/importance_sampling_ratio/mean") == pytest.approx([1.0], abs=1e-4)

@@ -1,0 +1,83 @@
+"""What TRL leaves undone around vLLM: seeds for its requests, a check of their length, and weights after loading."""
+
+import copy
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from trl.generation.vllm_client import _DEFAULT_GENERATION_CONCURRENCY
+
+from maxent_grpo.errors import UserError
+from maxent_grpo.swapping import swapped
+from maxent_grpo.trl_adapter.live import TrlTrainer
+
+
+def seeded(trainer: TrlTrainer, seed_of_row: Callable[[int], int], rows_per_rank: int) -> AbstractContextManager[None]:
+    """For one call of `_generate_single_turn`. `seed_of_row` takes a place among the rows of all ranks.
+
+    A seed in the user's `generation_kwargs` is left as it is.
+    """
+    generation, rank = trainer.vllm_generation, trainer.accelerator.process_index
+    if "seed" in generation.generation_kwargs:
+        return nullcontext()
+    if generation.mode == "colocate":
+        # The ranks that share an engine each hand it the prompts of all of them.
+        first = (rank - rank % generation.tensor_parallel_size) * rows_per_rank
+        generate = _each_row_seeded(generation.llm.generate, lambda place: seed_of_row(first + place))
+        return swapped(generation.llm, generate=generate)
+    if rank == 0:  # It alone speaks to the server, for all ranks.
+        client = generation.vllm_client
+        return swapped(client, generate=_each_prompt_seeded(client.generate, seed_of_row))
+    return nullcontext()
+
+
+def _each_row_seeded(generate: Callable[..., Any], seed_of_row: Callable[[int], int]) -> Callable[..., Any]:
+    """TRL asks for a group as equal prompts, to which one seed would give equal completions."""
+
+    def generate_seeded(prompts: list[Any], sampling_params: Any, **options: Any) -> Any:
+        per_row = [copy.copy(sampling_params) for _ in prompts]
+        for place, parameters in enumerate(per_row):
+            parameters.seed = seed_of_row(place)
+        return generate(prompts, sampling_params=per_row, **options)
+
+    return generate_seeded
+
+
+def _each_prompt_seeded(generate: Callable[..., Any], seed_of_row: Callable[[int], int]) -> Callable[..., Any]:
+    """A request has one seed, from which vLLM counts on for its `n` completions. So each prompt is a request."""
+
+    def generate_seeded(prompts: list[Any], features: Any, n: int, generation_kwargs: Any, **options: Any) -> Any:
+        def ask(place: int) -> dict[str, Any]:
+            return generate(
+                prompts=prompts[place : place + 1],
+                features=features and features[place : place + 1],
+                n=n,
+                generation_kwargs={**generation_kwargs, "seed": seed_of_row(place * n)},
+                **options,
+            )
+
+        with ThreadPoolExecutor(_DEFAULT_GENERATION_CONCURRENCY) as pool:
+            answers = list(pool.map(ask, range(len(prompts))))
+        return {
+            key: None if first is None else [item for answer in answers for item in answer[key]]
+            for key, first in answers[0].items()
+        }
+
+    return generate_seeded
+
+
+def check_prompts_fit(trainer: TrlTrainer, prompt_ids: list[list[int]]) -> None:
+    """Recipes drop such rows. A data set that is handed to the trainer is taken as it is."""
+    limit, longest = trainer.args.vllm_max_model_length, max(map(len, prompt_ids), default=0)
+    if trainer.args.vllm_mode == "colocate" and limit is not None and longest >= limit:
+        raise UserError(
+            f"A prompt of {longest} tokens leaves no room for a completion within vllm_max_model_length ({limit}). "
+            "Raise it, or filter the data set."
+        )
+
+
+def forget_sent_weights(trainer: TrlTrainer) -> None:
+    """Before an evaluation or a run. TRL sends weights only when the step has changed, but loading changes them too."""
+    if trainer.use_vllm:
+        trainer._last_loaded_step = -1
