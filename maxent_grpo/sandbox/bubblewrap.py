@@ -114,11 +114,12 @@ def _command() -> tuple[str, ...]:
         raise UserError(f"Code rewards need a sandbox, but `bwrap` is not on the PATH. {_REMEDY}")
     python = str(Path(getattr(sys, "_base_executable", sys.executable)).resolve())
     libraries = ["/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache"]
-    libraries += [str(Path(python).parent.parent / name) for name in ("lib", "lib64")]
+    own_libraries = [str(Path(python).parent.parent / name) for name in ("lib", "lib64")]
     command = [bwrap, "--unshare-all", "--cap-drop", "ALL", "--as-pid-1", "--die-with-parent", "--new-session"]
     command += ["--hostname", "sandbox", "--size", str(_SCRATCH_BYTES), "--tmpfs", "/tmp", "--chdir", "/tmp"]
-    for path in dict.fromkeys([*libraries, python, *package_folders()]):
+    for path in dict.fromkeys([*libraries, *own_libraries, python, *package_folders()]):
         command += ["--ro-bind-try", path, path]
+    command += ["--setenv", "LD_LIBRARY_PATH", ":".join(own_libraries)]  # some builds of Python do not start without it
     command += ["--ro-bind", str(Path(judge.__file__).parent), "/harness/inside"]
     for name, file in (("null", "/tmp/.null"), ("stdin", judge.STDIN_FILE), ("stdout", judge.STDOUT_FILE)):
         command += ["--symlink", file, f"/dev/{name}"]

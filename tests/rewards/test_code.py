@@ -93,6 +93,7 @@ FORMS = {
         "def f(): print('hi')",
         "def f(): return 'hi'",
     ),
+    "a long list": ("assert f(list(range(10**6)))[-1] == 0", "def f(xs): return xs[::-1]", "f = list"),
     "a coroutine": ("assert asyncio.run(f()) == 1", "async def f(): return 1", "async def f(): return 2"),
     "a file": ("f('a.txt'); assert open('a.txt').read() == 'é'", "def f(p): open(p, 'w').write('é')", "f = len"),
     "a built-in's name": ("assert sum(1, 2) == 3", ADD.replace("f(", "sum("), ADD),
@@ -155,6 +156,15 @@ def test_an_exit_is_not_an_exception_that_a_test_can_accept():
 def test_an_object_of_the_tests_does_not_lead_to_them():
     program = "def f(step): return step.__globals__['expected']"
     assert unit_tests_reward([program], tests=["expected = 5\nassert f(lambda: 0) == expected"]) == [0]
+
+
+@needs_sandbox
+def test_the_tests_process_does_nothing_for_a_program_to_which_it_lent_nothing():
+    program = (
+        "import gc\ndef f():\n    peer, = (it for it in gc.get_objects() if type(it).__name__ == 'Peer')\n"
+        "    return peer.ask('len', 'four')"
+    )
+    assert unit_tests_reward([program], tests=["assert f() == 4"]) == [0]
 
 
 @needs_sandbox

@@ -118,7 +118,12 @@ for _name in _ARITHMETIC:
 
 
 class Peer:
-    """One end of the line between the two processes. `lost` is called when the other end is gone or talks nonsense."""
+    """One end of the line between the two processes.
+
+    Args:
+        lost: Called when the other end is gone or talks nonsense.
+        guarded: Whether this end holds the tests, and so acts only on the objects that they have lent.
+    """
 
     def __init__(self, reader: BinaryIO, writer: BinaryIO, lost: Callable[[], NoReturn], guarded: bool) -> None:
         self._reader, self._writer, self._lost, self._guarded = reader, writer, lost, guarded
@@ -176,10 +181,13 @@ class Peer:
         self.send(outcome, exchange.lend(result) if lends else exchange.encode(result), changes, printed.getvalue())
 
     def _do(self, operation: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        # From an object that the tests lend, these attributes would lead to the tests themselves.
-        inner = ("__", "gi_", "cr_", "ag_")
-        if self._guarded and operation.endswith("attr") and args[1].startswith(inner) and args[1] != "__name__":
-            raise AttributeError(args[1])
+        if self._guarded:
+            operands = args[:2] if operation in _COMPARISONS + _ARITHMETIC else args[:1]
+            if not any(id(operand) in self.lent for operand in operands):
+                self._lost()
+            # From an object that the tests lend, these attributes would lead to the tests themselves.
+            if operation.endswith("attr") and args[1].startswith(("__", "gi_", "cr_", "ag_")) and args[1] != "__name__":
+                raise AttributeError(args[1])
         return _OPERATIONS[operation](*args, **kwargs)
 
 
@@ -213,7 +221,7 @@ class _Exchange:
         if type(value) in values.ATOMS or type(value := values.without_numpy(value)) in values.ATOMS:
             return value
         if type(value) is tuple:
-            return [self.encode(item) for item in value]
+            return list(value if _all_atoms(value) else map(self.encode, value))
         if type(value) is Remote:
             return ("yours", value._remote_handle)
         if id(value) in self._numbers:
@@ -233,7 +241,7 @@ class _Exchange:
     def decode(self, encoded: Any) -> Any:
         match encoded:
             case list():
-                return tuple(item if type(item) in values.ATOMS else self.decode(item) for item in encoded)
+                return tuple(encoded if _all_atoms(encoded) else map(self.decode, encoded))
             case ("mine", handle):
                 return self._peer.borrowed.setdefault(handle, Remote(self._peer, handle))
             case ("yours", handle):
@@ -258,6 +266,10 @@ class _Exchange:
         self._numbers[id(value)] = len(self.copies)
         self.copies.append(value)
         return value
+
+
+def _all_atoms(items: Any) -> bool:
+    return values.ATOMS.issuperset(map(type, items))
 
 
 def _error_type(module: str, name: str, bases: tuple[type, ...]) -> type:
