@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from maxent_grpo.errors import UserError, as_user_error, not_a_choice
+from maxent_grpo.recipe.coerce import coerce
 from maxent_grpo.rewards.decorator import per_completion
 from maxent_grpo.rewards.registry import short_name
 
@@ -57,6 +58,7 @@ def with_arguments(name: str, function: Function, arguments: dict[str, Any], bui
         if key not in known and (built_in or not takes_any):
             label = f"reward_kwargs (of {name})"
             raise not_a_choice(label, key, known) if known else UserError(f"{label}: it takes no arguments.")
+    arguments = {key: _typed(name, value, parameters.get(key)) for key, value in arguments.items()}
     if is_maker:
         with as_user_error(f"reward_kwargs: {name} could not be built with {', '.join(arguments)}: ", Exception):
             return function(**arguments)
@@ -66,3 +68,13 @@ def with_arguments(name: str, function: Function, arguments: dict[str, Any], bui
         if hasattr(function, mark):
             vars(bound)[mark] = getattr(function, mark)
     return bound
+
+
+def _typed(name: str, value: Any, parameter: inspect.Parameter | None) -> Any:
+    """Quotes around a number or a switch mean nothing where the function's signature asks for one."""
+    if parameter is None or not isinstance(value, str):
+        return value
+    kind = type(parameter.default) if parameter.annotation is parameter.empty else parameter.annotation
+    if kind not in (bool, int, float):
+        return value
+    return coerce(f"reward_kwargs: {parameter.name} of {name}", value, bool if kind is bool else int | float)

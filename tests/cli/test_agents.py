@@ -145,7 +145,7 @@ def test_arguments_reach_functions_classes_and_makers(place):
     place.write(
         "sub/mine.yaml",
         "extends: base.yaml\nreward_funcs: [pay.py:flat, pay:Flat, repetition_penalty, cosine]\n"
-        "reward_kwargs: {'pay.py:flat': {amount: 2}, Flat: {amount: 1e-1}, cosine: {max_value_correct: 3},\n"
+        "reward_kwargs: {'pay.py:flat': {amount: '2'}, Flat: {amount: 1e-1}, cosine: {max_value_correct: 3},\n"
         "  repetition_penalty: {ngram_size: 1, max_penalty: -2}}",
     )
     rewards = load_recipe_rewards(resolve(load_recipe("sub/mine.yaml", []))).train
