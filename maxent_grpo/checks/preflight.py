@@ -46,7 +46,7 @@ class Plan:
             return self.data.eval
         return {} if self.data.eval is None else {"the evaluation set": self.data.eval}
 
-    def load_data(self, tokenizer: Any) -> None:
+    def load_data(self, tokenizer: Any, *, downloads: bool = True) -> None:
         config, options, trains = self.settings.config, self.settings.data, self.command != "eval"
         command = self.settings.command
         if tokenizer is not None and options.chat_template:
@@ -63,6 +63,7 @@ class Plan:
             prompts_per_batch=self.settings.prompts_per_batch,
             rewards=reward_uses(self.rewards.train, command.reward_funcs),
             eval_rewards=reward_uses(self.rewards.eval, command.eval_reward_funcs or command.reward_funcs),
+            downloads=downloads,
         )
         self.settings.warnings += [warning for warning in self.data.warnings if warning not in known]
         for note in self.data.notes:
@@ -101,7 +102,7 @@ def prepare(command: Literal["train", "eval", "check"], settings: Settings) -> P
 def faults_in_reach(settings: Settings) -> list[str]:
     """Those faults of `prepare` that can be found without a download, for a recipe that is refused in any case."""
     plan = Plan("check", settings, Rewards([], []))
-    return _faults_of(plan, _load_rewards, _import_user_code, _find_sandbox, _find_local_model)
+    return _faults_of(plan, _load_rewards, _import_user_code, _find_sandbox, _find_local_model, _read_local_data)
 
 
 def _faults_of(plan: Plan, *steps: Callable[[Plan], None]) -> list[str]:
@@ -133,6 +134,10 @@ def _find_sandbox(plan: Plan) -> None:
 def _find_local_model(plan: Plan) -> None:
     if name := plan.settings.model.model_name_or_path:
         check_local_path("model_name_or_path", name)
+
+
+def _read_local_data(plan: Plan) -> None:
+    plan.load_data(None, downloads=False)
 
 
 def _check_tools(plan: Plan) -> None:

@@ -48,6 +48,7 @@ def load_data(
     prompts_per_batch: int = 1,
     rewards: Sequence[RewardUse] = (),
     eval_rewards: Sequence[RewardUse] = (),
+    downloads: bool = True,
 ) -> Data:
     """Read, check and format the rows. Local data is never cached, so every rank may call this at once.
 
@@ -59,6 +60,7 @@ def load_data(
         train: False loads only the evaluation sets.
         prompts_per_batch: the distinct prompts in one generation batch. TRL trains on nothing if there are fewer.
         rewards, eval_rewards: for deciding which of them pay which set.
+        downloads: False treats the Hub as out of reach.
 
     Raises:
         HubUnreachable: a Hub data set could not be fetched.
@@ -68,7 +70,7 @@ def load_data(
     maker = PromptMaker(options, tokenizer, chat_template_kwargs or {}, min(limits, default=None))
     mixture, benchmarks = mixture_of(options), eval_sources(options)
     claimed = {name for part in mixture.parts.values() for name in part.source.rewards or ()} if mixture else set()
-    loader = _Loader(maker, seed, need_answers, rewards, eval_rewards, claimed)
+    loader = _Loader(maker, seed, need_answers, rewards, eval_rewards, claimed, downloads)
     training: Prepared | None = None
     held_out: dict[str, Prepared] = {}
     if mixture and options.dataset_name:
@@ -110,11 +112,12 @@ class _Loader:
     rewards: Sequence[RewardUse]
     eval_rewards: Sequence[RewardUse]
     claimed: set[str]
+    downloads: bool
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     def load(self, source: Source) -> Prepared:
-        table = read(source, self.seed, self.maker.options.task_difficulty)
+        table = read(source, self.seed, self.maker.options.task_difficulty, self.downloads)
         return self._prepare(table, source, range(len(table)))
 
     def load_mixture(self, mixture: Mixture) -> tuple[Prepared, dict[str, Prepared]]:
@@ -150,7 +153,7 @@ class _Loader:
 
     def _load_part(self, mixture: Mixture, part: Part) -> tuple[Prepared, list[int]]:
         """The set, and the rows of its share, usable or not."""
-        table = read(part.source, self.seed, self.maker.options.task_difficulty)
+        table = read(part.source, self.seed, self.maker.options.task_difficulty, self.downloads)
         if part.columns is not None and len(table):
             for column in part.columns:
                 if column not in table.columns:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from maxent_grpo.data.files import UNREAD_SUFFIXES, file_format, read_local, read_matches
 from maxent_grpo.data.generated import generate, is_generated
-from maxent_grpo.data.hub import read_hub
+from maxent_grpo.data.hub import HubUnreachable, read_hub
 from maxent_grpo.data.source import Source
 from maxent_grpo.data.table import Table
 from maxent_grpo.errors import UserError
@@ -16,7 +16,7 @@ from maxent_grpo.tasks import TASKS
 _HUB_ID = re.compile(r"(?!.*(?:--|\.\.))(?:\w(?:[\w.-]{0,94}\w)?/)?\w(?:[\w.-]{0,94}\w)?", re.ASCII)
 
 
-def read(source: Source, seed: int, difficulty: int) -> Table:
+def read(source: Source, seed: int, difficulty: int, downloads: bool = True) -> Table:
     """The rows as they are stored. `seed` and `difficulty` are for those that are generated."""
     if not source.name:
         raise UserError("dataset_name: it is not set. Name a data file, a Hub id, or a task such as task:numbers.")
@@ -43,6 +43,8 @@ def read(source: Source, seed: int, difficulty: int) -> Table:
     ):
         if source.name in TASKS:
             raise UserError(f"{source.key}: there is no file {source.name!r}. The built-in task is task:{source.name}.")
+        if not downloads:
+            raise HubUnreachable(f"{source.key}: {source.name} was not fetched.")
         return read_hub(source)
     nearest = get_close_matches(str(path), map(str, path.parent.glob("*")), n=1, cutoff=0.8)
     hint = f"Did you mean {nearest[0]}?" if nearest else start

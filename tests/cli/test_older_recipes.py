@@ -140,6 +140,7 @@ def test_all_the_mistakes_are_reported_at_once_and_none_that_only_follows(place,
         "eval_reward_funcs: [format, gone.py:f]": "cannot import gone.py",
         "eval_reward_weights: [1]": "has 1 weights for 2",
         "tools: [gone.py:g]": "tools: cannot import",
+        "dataset_prompt_column: text": "no column is named 'text'",
         # With the default in place of num_generations, these 4 rows would not hold a group.
         "per_device_train_batch_size: 4": "--nonsense",
     }
@@ -148,6 +149,12 @@ def test_all_the_mistakes_are_reported_at_once_and_none_that_only_follows(place,
     assert outcome.status == 2
     assert [part for part in said if part not in outcome.err] == []
     assert len([line for line in outcome.err.splitlines() if not line.startswith(" ")]) == len(said)
+
+
+def test_a_recipe_that_is_refused_downloads_nothing(place, monkeypatch):
+    monkeypatch.setattr("maxent_grpo.data.reading.read_hub", lambda *_, **__: pytest.fail("downloaded"))
+    assert len(place.run("train", "dataset_name: some/set\nwhatever: 1").err.splitlines()) == 1
+    assert "aime24, amc" in place.run("check", "eval_dataset_name: aime24,amc\nwhatever: 1").err
 
 
 def test_null_on_the_command_line_takes_any_key_away(place):
