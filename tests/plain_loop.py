@@ -1,6 +1,7 @@
 """The objectives written out one row at a time, with nothing from the package: what the trainer is checked against."""
 
 import copy
+import itertools
 import math
 import re
 from dataclasses import dataclass
@@ -97,7 +98,7 @@ def set_advantages(groups, options):
         for rows, values in zip(scored, rewards, strict=True):
             correct = [(place, row.answer) for place, row in enumerate(rows) if row.reward >= 1]
             for place, answer in correct:
-                values[place] -= options["rarity_share"] * (1 - 1 / [other for _, other in correct].count(answer))
+                values[place] *= 1 - options["rarity_share"] * (1 - 1 / [other for _, other in correct].count(answer))
     everything = [reward for values in rewards for reward in values]
     for group, rows, values in zip(groups, scored, rewards, strict=True):
         spread = {"group": std(values, 1) + 1e-4, "batch": std(everything, 1) + 1e-4, "none": 1}
@@ -115,6 +116,10 @@ def estimate(options, rewards, lengths):
     if options["advantage_estimator"] == "xdr":
         w = softmax([a * n / (MAX_LENGTH * options["xdr_tau"]) for a, n in zip(centred, lengths, strict=True)])
         return [size * weight * a for weight, a in zip(w, centred, strict=True)]
+    if options["advantage_estimator"] == "max_at_k":
+        others = (rewards[:row] + rewards[row + 1 :] for row in range(size))
+        subsets = [itertools.combinations(rest, options["pass_at_k_train"] - 1) for rest in others]
+        return [mean([max(r, *rest) - max(rest) for rest in each]) for r, each in zip(rewards, subsets, strict=True)]
     k, c = options["pass_at_k_train"], sum(reward >= 1 for reward in rewards)
     passes = 1 - math.comb(size - c, k) / math.comb(size, k)
     if not (sigma := math.sqrt(passes * (1 - passes))):

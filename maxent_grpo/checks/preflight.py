@@ -17,9 +17,12 @@ from maxent_grpo.checks.settings import Settings
 from maxent_grpo.data.load import Data, HubUnreachable, load_data
 from maxent_grpo.errors import UserError
 from maxent_grpo.importing import load_callable
+from maxent_grpo.modes.judge import Judge
 from maxent_grpo.recipe.coerce import mapping
 from maxent_grpo.recipe.paths import exists
 from maxent_grpo.rewards.code import check_ready
+from maxent_grpo.training.environments import environment_reward, load_environment
+from maxent_grpo.trl_adapter.names import reward_name
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +42,12 @@ class Plan:
     def template_arguments(self) -> dict[str, Any]:
         """What the chat template is given besides a prompt. The tools' descriptions count towards its length."""
         return mapping(self.settings.config.chat_template_kwargs) | ({"tools": self.tools} if self.tools else {})
+
+    @property
+    def judge(self) -> Judge:
+        """Of the training rewards."""
+        rewards = self.rewards.train + [environment_reward] * (self.settings.config.environment is not None)
+        return Judge(self.settings.config, rewards, list(map(reward_name, rewards)))
 
     @property
     def eval_sets(self) -> dict[str, Dataset]:
@@ -92,7 +101,7 @@ def prepare(command: Literal["train", "eval", "check"], settings: Settings) -> P
     plan = Plan(command, settings, Rewards([], []))
     if faults := _faults_of(plan, _load_rewards, _import_user_code, _find_sandbox, _read_models, _read_data):
         raise Faults(faults)
-    if faults := _faults_of(plan, _check_tools, _try_rewards):
+    if faults := _faults_of(plan, _check_judge, _check_tools, _try_rewards):
         raise Faults(faults)
     for warning in settings.warnings:
         logger.warning(warning)
@@ -154,9 +163,15 @@ def _import_user_code(plan: Plan) -> None:
     if ":" in config.advantage_estimator:
         load_callable("advantage_estimator", config.advantage_estimator)
     if config.environment is not None:
-        from maxent_grpo.training.environments import load_environment  # only now: `check` needs no trainer otherwise
-
         load_environment(config.environment)
+
+
+def _check_judge(plan: Plan) -> None:
+    if plan.settings.command.environment_factory:  # TRL adds its rewards, so the trainer has to check.
+        return
+    plan.judge.check()
+    if plan.command != "train" and (warning := plan.judge.warning):  # The trainer gives it when a run starts.
+        plan.settings.warnings.append(warning)
 
 
 def _read_models(plan: Plan) -> None:

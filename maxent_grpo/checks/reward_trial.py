@@ -9,13 +9,13 @@ from datasets import Dataset
 from transformers import TrainerState
 from trl.trainer.utils import get_callable_name, is_async_callable
 
-from maxent_grpo.checks.rewards import Reward, is_built_in
+from maxent_grpo.checks.rewards import Reward
 from maxent_grpo.config import GRPOConfig
 from maxent_grpo.errors import UserError, as_user_error
 from maxent_grpo.rewards.code import runs_programs
 from maxent_grpo.rewards.code_columns import COLUMNS, NO_TESTS, suite_of
 from maxent_grpo.rewards.guard import call_async_reward, call_reward, check_output
-from maxent_grpo.rewards.marks import judges_correctness
+from maxent_grpo.rewards.marks import is_built_in, judges_correctness
 from maxent_grpo.rewards.own_rows import SKIP_COLUMN, OwnRows
 
 # A reward may insist on any one of these, so a gold is paid if one of them is.

@@ -16,6 +16,7 @@ from maxent_grpo.data.routing import RewardUse
 from maxent_grpo.errors import UserError
 from maxent_grpo.recipe.options import CommandOptions
 from maxent_grpo.rewards import lengths
+from maxent_grpo.rewards.marks import is_built_in
 from maxent_grpo.rewards.registry import load_rewards, short_name
 
 Reward = Callable[..., Any] | str
@@ -60,10 +61,6 @@ def load_recipe_rewards(settings: Settings) -> Rewards:
     if faults:
         raise Faults(faults)
     return Rewards(loaded["reward_funcs"], loaded["eval_reward_funcs"] or loaded["reward_funcs"])
-
-
-def is_built_in(reward: Reward) -> bool:
-    return not isinstance(reward, str) and reward.__module__.startswith(("maxent_grpo.", "trl."))
 
 
 def need_gold(rewards: list[Reward]) -> bool:

@@ -36,6 +36,7 @@ def _findings(recipe: Recipe, plan: Plan) -> dict[str, Any]:
         "config": plan.settings.to_recipe() | {key: vars(config)[key] for key in derived + twins},
         "method": config.method_name(),
         "fast_path": _fast_path(plan),
+        "success": plan.judge.description,
         "train_rows": None if train is None else len(train),
         "eval_rows": sum(map(len, plan.eval_sets.values())) if train is not None else None,
         "examples": [
@@ -72,6 +73,7 @@ def _as_text(recipe: Recipe, plan: Plan, findings: dict[str, Any]) -> str:
         "Data": f"{source}{'' if plan.data.train is None else counts}",
         "Rewards": ", ".join(settings.command.reward_funcs or []) or "the environment's scores",
         **({"Tools": ", ".join(tool["function"]["name"] for tool in plan.tools)} if plan.tools else {}),
+        "Success": findings["success"],
         "Batch": f"{settings.prompts_per_batch} prompts × {config.num_generations} "
         f"completions are sampled at a time; a step takes {config.rows_per_step} rows on {config.world_size} "
         f"{'process' if config.world_size == 1 else 'processes'}",

@@ -14,6 +14,7 @@ from maxent_grpo.errors import UserError
 from maxent_grpo.redaction import without_secrets
 
 _TRL_FIELDS = {option.name: option for option in fields(trl.GRPOConfig)}
+_MAY_BE_CALLABLE = ("advantage_estimator", "environment", "correctness_reward", "mode_key", "mode_clusters")
 
 
 class _Unset(str):
@@ -97,6 +98,8 @@ class GRPOConfig(Resolved):
             details.append(f"loss_type {self.loss_type}")
             if self.has_own_estimator:
                 details.append(f"advantage_estimator {_plain(self.advantage_estimator)}")
+        if self.replays:
+            details.append("replay")
         if self.seed_grpo_enabled:
             details.append("SEED-GRPO")
         if self.maxent_reference_ema_enabled:
@@ -106,7 +109,7 @@ class GRPOConfig(Resolved):
     def to_dict(self) -> dict[str, Any]:
         """What loggers are given: plain values, with a callable replaced by its name."""
         values: dict[str, Any] = trl.GRPOConfig.to_dict(self)
-        return values | {name: _plain(values[name]) for name in ("advantage_estimator", "environment")}
+        return values | {name: _plain(values[name]) for name in _MAY_BE_CALLABLE}
 
     def to_recipe(self) -> dict[str, Any]:
         """Every option as plain YAML values that construct an equal config again. No token is among them."""

@@ -5,8 +5,10 @@ from typing import Any
 
 from maxent_grpo import objectives
 from maxent_grpo.core.estimators import ESTIMATORS
+from maxent_grpo.modes.rules import DEFAULT_EMBEDDING_MODEL, DEFAULT_SIMILARITY, RULE_NAMES
 
 OBJECTIVES = tuple(objectives.OBJECTIVES)
+MODE_KEYS = ("auto", *RULE_NAMES)
 # Apart from the fields' metadata, all of which HfArgumentParser hands to argparse.
 _RULES: dict[Any, dict[str, Any]] = {}
 
@@ -33,6 +35,8 @@ def rules_of(option: Any) -> dict[str, Any]:
 routing = Topic("Routing", OBJECTIVES)
 stable = Topic("Stable GRPO")
 advantages = Topic("Advantages", tuple(name for name in OBJECTIVES[1:] if objectives.OBJECTIVES[name].uses_advantages))
+replay = Topic("Replay", advantages.only)
+modes = Topic("Successes and modes", OBJECTIVES)
 entropy = Topic("Entropy MaxEnt", ("maxent_entropy",))
 listwise = Topic("Listwise MaxEnt", ("maxent_listwise",))
 seed = Topic("SEED-GRPO")
@@ -76,9 +80,9 @@ class Options:
         f"`{'`, `'.join(ESTIMATORS)}`, `module:function`, `file.py:function`, or a Python callable.",
     )
     xdr_tau: float = advantages(0.05, "Temperature of the `xdr` weights. 0 is uniform over the maximisers.", at_least=0)
-    pass_at_k_train: int = advantages(4, "The k that the `pass_at_k` estimator optimises.", at_least=1)
+    pass_at_k_train: int = advantages(4, "The k that `pass_at_k` and `max_at_k` optimise.", at_least=1)
     rarity_share: float = advantages(
-        1.0, "Under `rarity`, the part of a success's reward that the rows with its answer divide.", at_least=0
+        1.0, "Under `rarity`, the part of a success's reward that the rows of its mode divide.", at_least=0
     )
     dynamic_sampling_rounds: int = advantages(
         0,
@@ -91,6 +95,30 @@ class Options:
         "Size of the entropy bonus, in standard deviations of the reward.",
         at_least=0,
         only=("grpo_entropy_bonus",),
+    )
+
+    correctness_reward: str | None = modes(
+        None,
+        "The reward function that decides on success. Unset means a marked one, such as `accuracy`, else the total.",
+    )
+    success_threshold: float = modes(1.0, "The value that makes a success. A marked function's 1 always does.")
+    mode_key: str = modes(
+        "auto",
+        f"When two successes are one solution: `{'`, `'.join(MODE_KEYS)}`, or a function `f(text, row)`.",
+    )
+    mode_clusters: str | None = modes(None, "A function `f(texts, row)` that labels a group, in place of `mode_key`.")
+    mode_embedding_model: str = modes(DEFAULT_EMBEDDING_MODEL, "The model of `mode_key: embedding`.")
+    mode_similarity: float = modes(
+        DEFAULT_SIMILARITY, "The cosine at which it joins two texts.", at_least=-1, at_most=1
+    )
+
+    replay_coef: float = replay(0.0, "The advantage that a prompt's stored modes share. 0 is off; try 2.", at_least=0)
+    replay_prompts: int | None = replay(
+        None, "Stores replayed in a step. Unset means its number of prompts.", at_least=1
+    )
+    replay_capacity: int = replay(16, "Most modes stored for one prompt.", at_least=1)
+    replay_max_tokens: int = replay(
+        20_000_000, "Most tokens in the store, at 5 bytes each. Beyond that the oldest prompts go.", at_least=1
     )
 
     maxent_alpha: float = entropy(0.0, "Weight α of the entropy term, which is divided by log V.", at_least=0)
@@ -185,7 +213,6 @@ class Options:
     reward_part_weights: dict[str, float] | str | None = reporting(
         None, "Weights of a reward's named parts. Default 1 each."
     )
-    success_threshold: float = reporting(1.0, "Total reward that is a success, where no reward judges correctness.")
     eval_temperature: float | None = reporting(None, "Sampling temperature in evaluation, if it differs.", above=0)
     greedy_eval_enabled: bool = reporting(False, "Also evaluate one greedy completion per prompt.")
     eval_greedy_only_enabled: bool = reporting(False, "Evaluate the greedy completion and sample nothing else.")

@@ -38,6 +38,15 @@ class Resolved(Options, trl.GRPOConfig):
         return self.advantage_estimator != Options.advantage_estimator
 
     @property
+    def divides_by_mode(self) -> bool:
+        """Whether a built-in estimator trains on the modes."""
+        return self.method.uses_advantages and self.estimator is not None and self.estimator.takes("modes")
+
+    @property
+    def replays(self) -> bool:
+        return self.replay_coef > 0 and self.method.uses_advantages
+
+    @property
     def regroups_steps(self) -> bool:
         """Whether a generation batch feeds several steps, each of which needs whole groups."""
         return (self.steps_per_generation or 0) > self.gradient_accumulation_steps and not self.method.uses_advantages

@@ -8,7 +8,7 @@ from dataclasses import fields
 from numbers import Real
 from typing import Any
 
-from maxent_grpo.config.options import Options, rules_of
+from maxent_grpo.config.options import MODE_KEYS, Options, rules_of
 from maxent_grpo.config.resolved import Resolved
 from maxent_grpo.core.estimators import ESTIMATORS
 from maxent_grpo.errors import UserError, not_a_choice
@@ -64,6 +64,10 @@ def check_values(config: Resolved) -> None:
             _check_range(name, value, rules)
     if isinstance(text := config.reward_part_weights, str):  # as HfArgumentParser passes a mapping
         config.reward_part_weights = _mapping("reward_part_weights", text)
+    if isinstance(config.mode_key, str) and ":" not in config.mode_key:
+        config.mode_key = config.mode_key.strip().lower()
+        if config.mode_key not in MODE_KEYS:
+            raise not_a_choice("mode_key", config.mode_key, [*MODE_KEYS, "file.py:name", "module:name"])
     estimator = config.advantage_estimator
     if not callable(estimator) and ":" not in str(estimator):
         config.advantage_estimator = str(estimator).strip().lower()
@@ -151,6 +155,15 @@ def _estimator_rules(config: Resolved) -> Rules:
     yield (
         config.max_completion_length is None and ("max_completion_length" in used or config.loss_type == "dr_grpo"),
         "max_completion_length must be set: dr_grpo and xdr divide by it.",
+    )
+    try:
+        if estimator and config.method.uses_advantages:
+            estimator.try_out(config, config.group_size)
+    except ValueError as error:
+        yield True, f"advantage_estimator: {error}"
+    yield (
+        config.replays and config.policy_type == "embeddings",
+        "replay_coef cannot be used with policy_type: embeddings, since the store holds token ids alone.",
     )
 
 
@@ -255,6 +268,9 @@ def idle_option_warnings(config: Resolved) -> Iterator[str]:
     switches = [
         (("dr_grpo_denominator_mode",), config.loss_type == "dr_grpo", "loss_type: dr_grpo"),
         *_estimator_switches(config),
+        (("replay_prompts", "replay_capacity", "replay_max"), config.replay_coef, "replay_coef > 0"),
+        (("mode_embedding_", "mode_similarity"), config.mode_key == "embedding", "mode_key: embedding"),
+        (("mode_key",), config.mode_clusters is None, "removing mode_clusters, which replaces it"),
         (("seed_grpo_",), config.seed_grpo_enabled, "seed_grpo_enabled"),
         (("maxent_clip_",), config.maxent_use_clip_objective, "maxent_use_clip_objective"),
         (("maxent_reference_ema_",), config.maxent_reference_ema_enabled, "maxent_reference_ema_enabled"),

@@ -6,6 +6,7 @@ that nobody scored: it gets the advantage 0, and takes no part in its group's st
 
 # Importing an estimator also registers it as an `advantage_estimator`.
 from maxent_grpo.core.estimators.grpo import grpo_advantages as grpo_advantages
+from maxent_grpo.core.estimators.max_at_k import max_at_k_advantages as max_at_k_advantages
 from maxent_grpo.core.estimators.maxrl import maxrl_advantages as maxrl_advantages
 from maxent_grpo.core.estimators.pass_at_k import pass_at_k_advantages as pass_at_k_advantages
 from maxent_grpo.core.estimators.rarity import rarity_advantages as rarity_advantages

@@ -14,13 +14,17 @@ class Groups:
         rewards: total rewards in float64, NaN where no reward function scored the row.
         lengths: tokens that count in the loss.
         successes: whether the row is a correct answer.
-        answers: rows of a group have equal numbers here when they give the same answer.
+        answers: rows of a group have equal numbers here when they give the same final answer, right or wrong.
+        modes: likewise for successes that are the same solution. Each failure has a number of its own.
+        correctness: what the reward that decides on success added to the total.
     """
 
     rewards: Tensor
     lengths: Tensor
     successes: Tensor
     answers: Tensor
+    modes: Tensor
+    correctness: Tensor
 
     @property
     def scored(self) -> Tensor:
@@ -29,6 +33,10 @@ class Groups:
     @property
     def live(self) -> Tensor:
         return self.scored & (self.lengths > 0)
+
+    def tensors(self) -> dict[str, Tensor]:
+        """What an estimator may ask for by name, beside the rewards."""
+        return {name: value for name, value in vars(self).items() if name != "rewards"} | {"live": self.live}
 
     def per_token(self, sums: Tensor) -> Tensor:
         return sums / self.lengths.clamp(min=1)

@@ -22,17 +22,17 @@ def jaccard_distance(group: Group) -> float | None:
     return fmean(distances) if distances else None
 
 
-def diversity_metrics(groups: Sequence[Group]) -> dict[str, float]:
-    """Means over the groups for which a measure is defined. `groups` holds the live rows only."""
-    measures = {
-        "distinct_1": [distinct_share(group, 1) for group in groups],
-        "distinct_2": [distinct_share(group, 2) for group in groups],
-        "jaccard": [jaccard_distance(group) for group in groups],
-    }
+def group_diversity(group: Group) -> tuple[dict[str, float | None], int]:
+    """The measures of one group's live rows, and their number."""
+    distinct = {f"distinct_{n}": distinct_share(group, n) for n in (1, 2)}
+    return distinct | {"jaccard": jaccard_distance(group)}, len(group)
+
+
+def diversity_metrics(groups: Sequence[tuple[dict[str, float | None], int]]) -> dict[str, float]:
+    """From each `group_diversity`, the means over the groups for which a measure is defined."""
     metrics = {}
-    for name, values in measures.items():
-        defined = [(value, len(group)) for value, group in zip(values, groups, strict=True) if value is not None]
-        if defined:
+    for name in groups[0][0]:
+        if defined := [(value, size) for measures, size in groups if (value := measures[name]) is not None]:
             figures, sizes = zip(*defined, strict=True)
             metrics[f"completions/diversity/{name}"] = fmean(figures)
             metrics[f"completions/diversity/{name}_micro"] = fmean(figures, sizes)

@@ -1,12 +1,20 @@
 """Evaluation metrics, from the per-prompt entries that a run saves under `evaluations/`."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import comb
 from statistics import fmean
 from typing import Any
 
+from maxent_grpo.metrics.modes import pcmd
+
 Entry = dict[str, Any]
+
+
+def valid_answers(row: Mapping[str, Any]) -> int | None:
+    """How many solutions a row of the data says that its prompt has."""
+    count = row.get("num_valid_answers")
+    return None if count is None or count == "" else int(float(count))
 
 
 def pass_at_k(n: int, c: int, k: int) -> float:
@@ -23,6 +31,7 @@ def prompt_metrics(entry: Entry) -> dict[str, float]:
             metrics[f"pass_at_{k}"] = pass_at_k(n, successes, k)
         metrics[f"mean_at_{n}"] = successes / n
         metrics[f"distinct_at_{n}"] = entry["distinct"]
+        metrics["pcmd"] = pcmd(entry.get("mode_counts", ()))
         if entry["num_valid_answers"]:
             metrics[f"coverage_at_{n}"] = entry["distinct"] / entry["num_valid_answers"]
     metrics |= {"greedy/pass_at_1": entry["greedy_success"], "greedy/reward": entry["greedy_reward"]}
@@ -37,4 +46,8 @@ def evaluation_metrics(entries: Sequence[Entry]) -> dict[str, float]:
             values[name].append(value)
             if entry["benchmark"] is not None:
                 values[f"{name}_{entry['benchmark']}"].append(value)
-    return {name: fmean(figures) for name, figures in values.items()}
+    metrics = {name: fmean(figures) for name, figures in values.items()}
+    # PCMD leaves out the prompts with fewer than two successes, so it comes with the number of the others.
+    suffixes = {"", *(f"_{entry['benchmark']}" for entry in entries if entry["benchmark"] is not None)}
+    counts = {f"pcmd_prompts{suffix}": len(values[f"pcmd{suffix}"]) for suffix in sorted(suffixes)}
+    return metrics | (counts if any(entry["samples"] for entry in entries) else {})

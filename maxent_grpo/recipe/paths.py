@@ -22,7 +22,7 @@ _PATH_KEYS = {
 }
 _CODE_KEYS = {
     *("advantage_estimator", "environment", "eval_reward_funcs", "model_factory", "reward_funcs"),
-    *("environment_factory", "rollout_func", "tools"),
+    *("environment_factory", "mode_clusters", "mode_key", "rollout_func", "tools"),
 }
 
 

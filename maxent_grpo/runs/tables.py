@@ -17,6 +17,7 @@ COLUMNS = (
     "q_mass",
     "update_weight_raw",
     "update_mass_proxy",
+    "mode",
 )
 
 
@@ -29,6 +30,7 @@ class TrainedRow(NamedTuple):
     advantage: float | None
     q_mass: float | None
     weight: float
+    mode: str | None
 
 
 def group_table(step: int, prompt_index: int, group: Sequence[TrainedRow]) -> list[list[Any]]:
@@ -36,7 +38,8 @@ def group_table(step: int, prompt_index: int, group: Sequence[TrainedRow]) -> li
     scored = [place for place, row in enumerate(group) if not math.isnan(row.reward)]
     ranks = {place: rank for rank, place in enumerate(sorted(scored, key=lambda place: -group[place].reward), 1)}
     mass = sum(max(row.weight, 0.0) for row in group)
+    shares = [max(row.weight, 0.0) / mass if mass else None for row in group]
     return [
-        [step, prompt_index, place, len(group), ranks.get(place), *row, max(row.weight, 0.0) / mass if mass else None]
+        [step, prompt_index, place, len(group), ranks.get(place), *row[:-1], shares[place], row.mode]
         for place, row in enumerate(group)
     ]

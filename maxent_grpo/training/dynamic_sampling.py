@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
-from maxent_grpo.core.groups import Groups
 from maxent_grpo.ranks import Ranks
 from maxent_grpo.training import batches
 from maxent_grpo.training.batches import ROW, Batch
@@ -25,15 +24,16 @@ class SparePrompts:
         batch: Batch,
         rollout: Rollout,
         rounds: int,
-        sample: Callable[[list[DataRow]], tuple[Batch, Rollout]],
-        tied_groups: Callable[[Groups], torch.Tensor],
+        sample: Callable[[list[DataRow], int], tuple[Batch, Rollout]],
+        tied_groups: Callable[[Rollout], torch.Tensor],
     ) -> tuple[Batch, Rollout]:
+        """`sample` is given rows, and the number of their groups that count."""
         size, rows = rollout.group_size, batches.from_all_ranks(batch, self.ranks)
         for _ in range(rounds):
-            if not (tied := tied_groups(rollout.groups).nonzero()[:, 0].tolist()):
+            if not (tied := tied_groups(rollout).nonzero()[:, 0].tolist()):
                 break
-            fresh_batch, fresh = sample(self._take(len(tied), size))
-            useful = ~tied_groups(fresh.groups)[: len(tied)]
+            fresh_batch, fresh = sample(self._take(len(tied), size), len(tied))
+            useful = ~tied_groups(fresh)[: len(tied)]
             sources = list(range(len(rollout)))
             for place, number in zip(tied, useful.nonzero()[:, 0].tolist(), strict=False):
                 sources[place] = len(rollout) + number

@@ -15,7 +15,8 @@ from transformers import set_seed
 
 from maxent_grpo.config import GRPOConfig
 from maxent_grpo.errors import UserError
-from maxent_grpo.metrics.evaluation import Entry, evaluation_metrics
+from maxent_grpo.metrics.evaluation import Entry, evaluation_metrics, valid_answers
+from maxent_grpo.metrics.modes import mode_counts
 from maxent_grpo.ranks import Ranks
 from maxent_grpo.training.journal import Journal
 from maxent_grpo.training.ports import DataRow, Live
@@ -149,19 +150,22 @@ def _entry(index: int, set_name: str | None, data: DataRow, group: list[Row], gr
     names = [set_name, *(data.get(column) for column in _BENCHMARK_COLUMNS)]
     shown = group or ([greedy] if greedy else [])
     rewards = [row.reward for row in shown if not math.isnan(row.reward)]
-    valid = data.get("num_valid_answers")
+    counts = mode_counts(row.mode for row in group)
     return {
         "index": index,
         "benchmark": next((str(name) for name in names if name not in (None, "")), None),
         "prompt": shown[0].prompt,
         "samples": len(group),
         "successes": sum(row.success for row in group),
-        "distinct": len({row.answer for row in group if row.success}),
-        "num_valid_answers": None if valid in (None, "") else int(float(valid)),
+        "distinct": len(counts),
+        "mode_counts": counts,
+        "num_valid_answers": valid_answers(data),
         "reward": fmean(rewards) if rewards else None,
         "greedy_success": greedy.success if greedy else None,
         "greedy_reward": greedy.reward if greedy and not math.isnan(greedy.reward) else None,
-        "completions": [{"text": row.completion, "reward": row.reward, "success": row.success} for row in shown],
+        "completions": [
+            {"text": row.completion, "reward": row.reward, "success": row.success, "mode": row.mode} for row in shown
+        ],
     }
 
 

@@ -14,6 +14,7 @@ from maxent_grpo.training.environments import Environments
 from maxent_grpo.training.ports import DataRow, Live, Sampling
 from maxent_grpo.training.recorder import Recorder
 from maxent_grpo.training.reference_keeper import ReferenceKeeper
+from maxent_grpo.training.replay import Replay
 from maxent_grpo.training.rollout import STALE, Rollout, RowScores
 from maxent_grpo.training.sampling import Sampler
 from maxent_grpo.training.scoring import Scorer, row_scores
@@ -34,6 +35,7 @@ class Generation:
     scorer: Scorer
     weigher: Weigher
     reference: ReferenceKeeper
+    replay: Replay
     _as_recorded: Batch = field(default_factory=dict)
 
     def sample_and_reward(self, loaded: list[Any]) -> list[tuple[Rollout, Batch]]:
@@ -59,7 +61,7 @@ class Generation:
         self._as_recorded = {key: batch[key].clone() for key in _ROW_CONTENT if key in batch}
         return batch
 
-    def _sample_groups(self, inputs: list[DataRow]) -> tuple[Batch, Rollout]:
+    def _sample_groups(self, inputs: list[DataRow], counted: int | None = None) -> tuple[Batch, Rollout]:
         if self.options.policy_type == "embeddings":  # Its model reads the row, but TRL insists on a prompt.
             inputs = [{"prompt": "(embeddings)", **row} for row in inputs]
         with self.sampler.sampling(inputs) as rows:
@@ -70,18 +72,20 @@ class Generation:
         if self.environments and self.environments.scores_turns:
             self.environments.set_turn_advantages(rewarded.batch, rollout)
         self.attach_data(inputs)
+        if self.live.training:
+            self.replay.keep(inputs, rewarded, rollout, counted or len(rollout))
         return rewarded.batch, rollout
 
     def _replace_tied_groups(self, batch: Batch, rollout: Rollout) -> tuple[Batch, Rollout]:
-        def sample_more(inputs: list[DataRow]) -> tuple[Batch, Rollout]:
+        def sample_more(inputs: list[DataRow], counted: int) -> tuple[Batch, Rollout]:
             with self.trl.unlogged():  # The figures keep describing the prompts of the data order.
-                return self._sample_groups(inputs)
+                return self._sample_groups(inputs, counted)
 
         spare = dynamic_sampling.SparePrompts(self.trl.training_rows(), self.sampler.next_seed(), self.ranks)
         rounds = self.options.dynamic_sampling_rounds
         batch, rollout = spare.replace_tied_groups(batch, rollout, rounds, sample_more, self.weigher.tied_groups)
         self.recorder.latest[True] = rollout
-        still_tied = self.weigher.tied_groups(rollout.groups).double().mean().item()
+        still_tied = self.weigher.tied_groups(rollout).double().mean().item()
         self.live.log({"dynamic_sampling/extra_groups": spare.used, "dynamic_sampling/tied_frac": still_tied})
         return batch, rollout
 

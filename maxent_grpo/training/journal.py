@@ -126,9 +126,9 @@ class Journal:
         rollout.reported.update(fresh)
         return [
             [
-                TrainedRow(row.prompt, row.completion, row.reward, weight, None, weight)
+                TrainedRow(row.prompt, row.completion, row.reward, weight, None, weight, row.mode)
                 if q is None
-                else TrainedRow(row.prompt, row.completion, row.reward, None, q[number, place].item(), weight)
+                else TrainedRow(row.prompt, row.completion, row.reward, None, q[number, place].item(), weight, row.mode)
                 for place, (row, weight) in enumerate(zip(rollout.group(number), weights[number].tolist(), strict=True))
             ]
             for number in (fresh if self.options.rich_log_completions else [])

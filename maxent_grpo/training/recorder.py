@@ -4,15 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
-
 from maxent_grpo.config import GRPOConfig
-from maxent_grpo.metrics.diversity import diversity_metrics
+from maxent_grpo.metrics.diversity import diversity_metrics, group_diversity
+from maxent_grpo.metrics.modes import mode_counts, mode_metrics
+from maxent_grpo.modes.judge import Candidates, Judge
 from maxent_grpo.ranks import Ranks
-from maxent_grpo.rewards.answers import completion_text, final_answer, marked_answer
+from maxent_grpo.rewards.answers import completion_text, marked_answer
 from maxent_grpo.rewards.equivalence import cluster_answers
-from maxent_grpo.rewards.marks import judges_correctness
+from maxent_grpo.rewards.marks import declared_mode_key
+from maxent_grpo.rewards.replies import reply_text
 from maxent_grpo.training.batches import loss_mask, unpadded
+from maxent_grpo.training.mode_watch import ModeWatch, too_many_modes
 from maxent_grpo.training.ports import DataRow, Live, Rewarded
 from maxent_grpo.training.rollout import Rollout, Row
 
@@ -28,62 +30,95 @@ class Recorder:
     live: Live
     ranks: Ranks
     redact: Callable[[Any], Any]
+    watch: ModeWatch
     latest: dict[bool, Rollout] = field(default_factory=dict)
 
     @property
     def rollout(self) -> Rollout:
         return self.latest[self.live.training]
 
+    @property
+    def judge(self) -> Judge:
+        rewards = self.live.rewards
+        return Judge(self.options, [reward.function for reward in rewards], [reward.name for reward in rewards])
+
+    def begin(self) -> None:
+        self.judge.check()
+        if self.ranks.is_main:
+            self.judge.announce()
+
     def record(self, inputs: list[DataRow], rewarded: Rewarded) -> Rollout:
         size, batch = self.live.group_size, rewarded.batch
         shown = self.redact(
-            [[_shown(p), _shown(c)] for p, c in zip(rewarded.prompts, rewarded.completions, strict=True)]
+            [list(map(_shown, pair)) for pair in zip(rewarded.prompts, rewarded.completions, strict=True)]
         )
         tokens = unpadded(batch["completion_ids"], loss_mask(batch))
         rows = self.ranks.gather(Row(text[0], text[1], list(ids)) for text, ids in zip(shown, tokens, strict=True))
-
-        per_function = rewarded.rewards.cpu()
-        totals = (per_function * self.live.reward_weights.cpu()).nansum(dim=1)
-        totals = totals.where(~per_function.isnan().all(dim=1), torch.nan)
-        judges = [place for place, reward in enumerate(self.live.rewards) if judges_correctness(reward.function)]
-        successes = (per_function[:, judges] >= 1).any(1) if judges else totals >= self.options.success_threshold
-        for row, rewards, total, success in zip(rows, per_function.tolist(), totals, successes, strict=True):
-            row.rewards, row.reward, row.success = rewards, total.item(), bool(success)
-        if self._counts_distinct or self.options.seed_grpo_enabled or self.options.estimator is None:
-            texts = [completion_text(completion) for completion in rewarded.completions]
-            for row, answer in zip(rows, self._cluster(texts, inputs, size), strict=True):
-                row.answer = answer
+        verdicts = self.judge.verdicts(rewarded.rewards, self.live.reward_weights)
+        for row, rewards, verdict in zip(rows, rewarded.rewards.tolist(), verdicts, strict=True):
+            row.rewards, (row.reward, row.success, row.correctness, row.source) = rewards, verdict
+        self._set_modes(rows, inputs, rewarded.completions)
+        if self.options.seed_grpo_enabled or self.options.estimator is None:
+            self._set_answers(rows, inputs, rewarded.completions)
         advantages = self.ranks.concatenate(batch["advantages"]).cpu().double()
         rollout = Rollout(rows, size, self.live.step, advantages.view(len(rows) // size, size, -1).mean(dim=2))
         self.latest[self.live.training] = rollout
-        live = rollout.groups.live.tolist()
-        groups = [zip(rollout.group(number), live[number], strict=True) for number in range(len(rollout))]
-        self.live.log(diversity_metrics([[row.tokens for row, is_live in rows if is_live] for rows in groups]))
+        self._log(rollout)
         return rollout
 
-    @property
-    def _counts_distinct(self) -> bool:
-        estimator = self.options.method.uses_advantages and self.options.estimator
-        return not self.live.training or bool(estimator and estimator.takes("modes"))
+    def _local_groups(self, local_rows: int) -> range:
+        """The places where those groups start that this rank works on for all: the ones whose first row it holds."""
+        size, first = self.live.group_size, self.ranks.index * local_rows
+        return range(-(-first // size) * size, first + local_rows, size)
 
-    def _cluster(self, texts: list[str], inputs: list[DataRow], size: int) -> list[int]:
-        """For every row of every rank, the first row of its group with the same answer."""
-        functions = [reward.function for reward in self.live.rewards]
-        # Reward functions are the user's objects, so these attributes are optional.
-        task_key = next(filter(None, (getattr(function, "answer_key", None) for function in functions)), None)
-        if task_key:
-            answers = [task_key(text, row) for text, row in zip(texts, inputs, strict=True)]
-        elif self._counts_distinct:  # A success must not count as a new answer merely by leaving it unmarked.
-            graded = any(map(judges_correctness, functions))
-            answers = [(final_answer(text) if graded else marked_answer(text)) or text.strip() for text in texts]
-        else:
-            answers = [marked_answer(text) for text in texts]
-        answers = self.ranks.gather(answers)
-        # Comparing answers can time out, so one rank decides each group and all share its verdict.
-        cluster: Callable[[list[Any]], list[int]] = _cluster_equal if task_key else cluster_answers
-        starts = range(0, len(answers), size)[self.ranks.index :: self.ranks.count]
-        verdicts = sorted(self.ranks.gather((start, cluster(answers[start : start + size])) for start in starts))
-        return [answer for _, group in verdicts for answer in group]
+    def _set_modes(self, rows: list[Row], inputs: list[DataRow], completions: list[Any]) -> None:
+        """A rule may time out, or ask a judge, so one rank decides each group and all share its verdict."""
+        first, size = self.ranks.index * len(inputs), self.live.group_size
+        successes = dict(self.ranks.gather(pair for pair in enumerate(completions, first) if rows[pair[0]].success))
+        starts = self._local_groups(len(inputs))
+        members = [[place for place in range(start, start + size) if place in successes] for start in starts]
+        groups = [
+            Candidates(
+                [successes[place] for place in places], inputs[start - first], rows[min(places or [start])].source
+            )
+            for start, places in zip(starts, members, strict=True)
+        ]
+        with self.ranks.together():
+            labels = self.judge.modes(groups)
+        warnings = [too_many_modes(group.row, modes) for group, modes in zip(groups, labels, strict=True)]
+        for places, modes, warning in self.ranks.gather(zip(members, labels, warnings, strict=True)):
+            for place, mode in zip(places, self.redact(modes), strict=True):
+                rows[place].mode = mode
+            if warning:
+                self.ranks.warn(self.redact(warning), once="too many modes")
+
+    def _set_answers(self, rows: list[Row], inputs: list[DataRow], completions: list[Any]) -> None:
+        """Cluster all rows by final answer, for SEED: by the `answer_key` of the row's own reward, else as maths."""
+        first, size, functions = self.ranks.index * len(inputs), self.live.group_size, self.judge.functions
+        keys = [None if row.source is None else declared_mode_key(functions[row.source]) for row in rows]
+        answers = self.ranks.gather(
+            key(completion_text(completion), data) if callable(key) else marked_answer(reply_text(completion, data))
+            for key, completion, data in zip(keys[first:], completions, inputs, strict=False)
+        )
+        clusters = []
+        for start in self._local_groups(len(inputs)):
+            cluster = _cluster_equal if any(map(callable, keys[start : start + size])) else cluster_answers
+            clusters += cluster(answers[start : start + size])
+        for row, answer in zip(rows, self.ranks.gather(clusters), strict=True):
+            row.answer = answer
+
+    def _log(self, rollout: Rollout) -> None:
+        size, live = rollout.group_size, rollout.groups.live.flatten().tolist()
+        starts = self._local_groups(len(rollout.rows) // self.ranks.count)
+        groups = [
+            [rollout.rows[place].tokens for place in range(start, start + size) if live[place]] for start in starts
+        ]
+        self.live.log(diversity_metrics(self.ranks.gather(map(group_diversity, groups))))
+        if self.live.training:
+            self.live.log(
+                mode_metrics([mode_counts(row.mode for row in rollout.group(n)) for n in range(len(rollout))])
+            )
+            self.watch.observe(rollout)
 
 
 def _cluster_equal(answers: list[str | None]) -> list[int]:

@@ -21,6 +21,8 @@ class Row:
         tokens: those that count in the loss.
         reward: the weighted total of `rewards`, one for each function. NaN stands for None.
         answer: the place in the group of the first row that gives the same answer.
+        mode: a success's label, which the successes of its group with the same solution share.
+        correctness, source: as in `Verdict`.
         invalid_tokens: how many ids were outside the vocabulary.
     """
 
@@ -32,6 +34,9 @@ class Row:
     success: bool = False
     answer: int = 0
     invalid_tokens: int = 0
+    mode: str | None = None
+    correctness: float = 0.0
+    source: int | None = None
 
 
 class RowScores(NamedTuple):
@@ -70,6 +75,10 @@ class Rollout:
             lengths=self.table([len(row.tokens) for row in self.rows], torch.long),
             successes=self.table([row.success for row in self.rows], torch.bool),
             answers=self.table([row.answer for row in self.rows], torch.long),
+            modes=self.table(
+                [n for group in map(self.group, range(len(self))) for n in _mode_numbers(group)], torch.long
+            ),
+            correctness=self.table([row.correctness for row in self.rows], torch.float64),
         )
 
     def table(self, values: list[Any], dtype: torch.dtype) -> Tensor:
@@ -81,3 +90,9 @@ class Rollout:
     def __len__(self) -> int:
         """The number of groups."""
         return len(self.rows) // self.group_size
+
+
+def _mode_numbers(group: list[Row]) -> list[int]:
+    """For each row, the place of the first one in its mode."""
+    first: dict[str, int] = {}
+    return [place if row.mode is None else first.setdefault(row.mode, place) for place, row in enumerate(group)]

@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 
 from maxent_grpo.config import GRPOConfig
 from maxent_grpo.core.controllers import ControllerState
+from maxent_grpo.modes.store import Store
 from maxent_grpo.ranks import Ranks
 from maxent_grpo.runs import checkpoints as files
 from maxent_grpo.training.batches import Batch, cycle_length
@@ -18,6 +19,7 @@ from maxent_grpo.training.controls import Controls
 from maxent_grpo.training.ports import Live
 from maxent_grpo.training.recorder import Recorder
 from maxent_grpo.training.reference_keeper import ReferenceKeeper
+from maxent_grpo.training.replay import Replay
 from maxent_grpo.training.resume_changes import batch_layout
 from maxent_grpo.training.rollout import STALE
 from maxent_grpo.training.sampling import Sampler
@@ -43,6 +45,7 @@ class SavedState:
     recorder: Recorder
     controls: Controls
     reference: ReferenceKeeper
+    replay: Replay
 
     def start_run(self) -> None:
         self.sampler.start_run()
@@ -58,6 +61,8 @@ class SavedState:
                 fingerprint = reference.fingerprint(self.live.model)
             elif tensors := reference.state(self.live.model, keep=args.should_save):
                 save_file(tensors, folder / files.REFERENCE_FILE)
+        if self.options.replays and args.should_save and not args.save_only_model:
+            self.replay.store.save(folder)
         if cycle.micro_step % cycle_length(args) and not args.save_only_model:
             by_rank = self.ranks.gather([send_to_device(cycle.micro_batches, torch.device("cpu"))])
             try:
@@ -87,6 +92,7 @@ class SavedState:
             self.live.beta = self.controls.state.beta
         if not self.options.steers_tau:
             self.controls.state.tau = self.options.maxent_tau
+        self.replay.store = Store.load(folder)
         self._load_reference(folder, state["reference_fingerprint"])
         return None if self.live.args.ignore_data_skip else self._load_cycle(folder, state)
 

@@ -12,6 +12,7 @@ from maxent_grpo.training.generation import Generation
 from maxent_grpo.training.loss import Loss
 from maxent_grpo.training.pass_scores import PassScorer
 from maxent_grpo.training.plan import Pass, Planner
+from maxent_grpo.training.replay import Replay
 from maxent_grpo.training.step_end import StepEnd
 from maxent_grpo.training.weights import Weigher
 
@@ -23,6 +24,12 @@ class Turn(NamedTuple):
     loss: Callable[[nn.Module, Batch], Tensor]
 
 
+class SidePass(NamedTuple):
+    """A pass that stands for none of TRL's micro-batches, and only adds to the gradient."""
+
+    loss: Callable[[nn.Module], Tensor]
+
+
 @dataclass
 class Step:
     generation: Generation
@@ -30,10 +37,11 @@ class Step:
     scorer: PassScorer
     weigher: Weigher
     loss: Loss
+    replay: Replay
     controls: Controls
     end: StepEnd
 
-    def run(self, loaded: list[Any]) -> Iterator[Turn | None]:
+    def run(self, loaded: list[Any]) -> Iterator[Turn | SidePass | None]:
         """Sample → reward → weigh → loss → end of step.
 
         transformers owns the loop over micro-batches, the backward pass and the optimizer, so this yields once for
@@ -41,6 +49,7 @@ class Step:
         """
         micro_batches = self.generation.sample_and_reward(loaded)
         plan = self.planner.plan(micro_batches, self.controls.alpha)
+        yield from map(SidePass, self.replay.losses(plan))
         for current in plan.passes:
 
             def loss(model: nn.Module, batch: Batch, current: Pass = current) -> Tensor:

@@ -34,7 +34,7 @@ class StepEnd:
     journal: Journal
 
     def end_step(self, plan: Plan) -> None:
-        if not plan.sums:
+        if "loss" not in plan.sums:
             raise UserError(
                 "An override of compute_loss must call super(), or the objective cannot be applied. To replace TRL's "
                 "loss, override _compute_loss."
@@ -78,7 +78,8 @@ class StepEnd:
                 )
             metrics |= _spread("weight_entropy", "", over_rows([weight_entropy(each.w) for each in terms])[active])
         else:
-            metrics["loss/policy"] = sums["loss"]
+            metrics["loss/policy"] = sums["loss"] + sums.get("replay_loss", 0.0)
+            metrics |= {"replay/logp": sums["replay_logp"]} if "replay_logp" in sums else {}
             if options.loss_type == "dr_grpo":
                 fixed = plan.rows * (options.max_completion_length or 0)
                 is_fixed = options.dr_grpo_denominator_mode == "fixed_max"

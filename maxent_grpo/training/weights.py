@@ -54,16 +54,17 @@ class Weigher:
         if self.estimator is None:
             return rollout.advantages
         if self.options.multi_objective_aggregation == "sum_then_normalize":
-            return self._estimate(rollout.groups, rollout.sampled)
+            return self._estimate(rollout, rollout.groups, rollout.sampled)
         # Each function is normalised apart, so a group is tied only if it is under every one of them.
         columns = torch.tensor([row.rewards for row in rollout.rows]).T.reshape(-1, rollout.group_size)
         tied = is_tied(columns, ~columns.isnan()).view(-1, len(rollout), 1).all(dim=0)
         return rollout.advantages.where(~tied, 0)
 
-    def tied_groups(self, groups: Groups) -> Tensor:
+    def tied_groups(self, rollout: Rollout) -> Tensor:
         """(groups,): those in which no row is better than another. Equal rewards may differ in how rare they are."""
         reads_modes = self.estimator and self.estimator.takes("modes") and not self.estimates_from_scores
-        return is_tied(self._estimate(groups, None) if reads_modes else groups.rewards, groups.live)[:, 0]
+        groups = rollout.groups
+        return is_tied(self._estimate(rollout, groups, None) if reads_modes else groups.rewards, groups.live)[:, 0]
 
     def weigh(self, rollout: Rollout, current: RowScores) -> Weights:
         """The weights of every group, given the rows' scores under the policy as it is now."""
@@ -79,7 +80,7 @@ class Weigher:
             scale=scale,
             beta=self.controls.beta,
             tau=self.controls.state.tau,
-            estimate=lambda rewards: self._estimate(replace(groups, rewards=rewards), sampled),
+            estimate=lambda rewards: self._estimate(rollout, replace(groups, rewards=rewards), sampled),
         )
         return Weights(method.shift(evidence), scale, entropy, method.group_loss(evidence))
 
@@ -96,17 +97,19 @@ class Weigher:
         )
         return entropy, scale[:, None].expand_as(groups.rewards)
 
-    def _estimate(self, groups: Groups, sampled: RowScores | None) -> Tensor:
+    def _estimate(self, rollout: Rollout, groups: Groups, sampled: RowScores | None) -> Tensor:
         """Call the estimator with the rewards, and with the further (groups, G) tensors that its signature names."""
         estimator = self.estimator
         assert estimator
-        offered = {"live": groups.live, "lengths": groups.lengths, "successes": groups.successes}
-        offered |= {"answers": groups.answers, "modes": groups.answers} | (sampled._asdict() if sampled else {})
+        offered = groups.tensors() | (sampled._asdict() if sampled else {})
         takes_all = inspect.getfullargspec(estimator.function).varkw is not None
-        inputs = {name: value.clone() for name, value in offered.items() if takes_all or estimator.takes(name)}
-        settings = {parameter: getattr(self.options, option) for parameter, option in estimator.options.items()}
+        inputs: dict[str, object] = {
+            name: value.clone() for name, value in offered.items() if takes_all or estimator.takes(name)
+        }
+        if estimator.takes("completions"):
+            inputs["completions"] = [[row.completion for row in rollout.group(n)] for n in range(len(rollout))]
         try:
-            result = estimator.function(groups.rewards.clone(), **inputs, **settings)
+            result = estimator.function(groups.rewards.clone(), **inputs, **estimator.settings(self.options))
         except ValueError as error:
             raise UserError(f"advantage_estimator: {error}") from error
         result = torch.as_tensor(result, dtype=torch.float64)

@@ -15,6 +15,7 @@ from maxent_grpo.config import GRPOConfig
 from maxent_grpo.config.validation import check_combinations
 from maxent_grpo.core.estimators import Estimator
 from maxent_grpo.errors import UserError
+from maxent_grpo.modes.judge import Judge
 from maxent_grpo.policies.base import dropout_rates
 from maxent_grpo.policies.embeddings import EmbeddingFedModel
 from maxent_grpo.policies.wrappers import base_model, has_adapter
@@ -25,6 +26,7 @@ from maxent_grpo.training.path import Vocabulary
 from maxent_grpo.training.weights import load_estimator
 from maxent_grpo.trl_adapter.hub import check_hub_access
 from maxent_grpo.trl_adapter.live import TrlTrainer
+from maxent_grpo.trl_adapter.names import reward_name
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +48,8 @@ def prepare(given: dict[str, Any]) -> Request:
     _refuse_unworkable(options, given)
     environment = load_environment(options.environment) if options.environment else None
     request = Request(options, environment, load_estimator(options), isinstance(given["model"], str))
+    if not (environment or given.get("environment_factory")):  # Their rewards join the others later.
+        _judge(options, given.get("reward_funcs") or []).check()
     if arguments.push_to_hub:
         check_hub_access(arguments)
     if environment and not given.get("reward_funcs"):
@@ -73,6 +77,11 @@ def checked_vocabulary(trainer: TrlTrainer, options: GRPOConfig) -> Vocabulary:
             "listwise keep steps_per_generation at gradient_accumulation_steps."
         )
     return vocabulary
+
+
+def _judge(options: GRPOConfig, reward_funcs: Any) -> Judge:
+    functions = list(reward_funcs) if isinstance(reward_funcs, list | tuple) else [reward_funcs]
+    return Judge(options, functions, list(map(reward_name, functions)))
 
 
 def _default_config(model: Any) -> GRPOConfig:

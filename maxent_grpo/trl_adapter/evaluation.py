@@ -12,12 +12,13 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from transformers.trainer_utils import EvalLoopOutput
 from trl.models import prepare_deepspeed
-from trl.trainer.utils import get_callable_name, is_async_callable, start_event_loop_in_daemon
+from trl.trainer.utils import is_async_callable, start_event_loop_in_daemon
 
 from maxent_grpo.errors import UserError
 from maxent_grpo.swapping import swapped
 from maxent_grpo.training.evaluation import Chunk, Evaluator, own_random_stream
 from maxent_grpo.trl_adapter.live import TrlLive, TrlTrainer
+from maxent_grpo.trl_adapter.names import reward_name
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class TrlEvaluation:
         if weights is not None and len(weights) != len(reward_funcs):
             raise UserError(f"eval_reward_weights has {len(weights)} values for {len(reward_funcs)} reward functions.")
         loaded = [self._load_reward_model(func) if isinstance(func, str) else (func, None) for func in reward_funcs]
-        names = [func.split("/")[-1] if isinstance(func, str) else get_callable_name(func) for func in reward_funcs]
+        names = list(map(reward_name, reward_funcs))
         self._rewards = {
             "reward_funcs": [function for function, _ in loaded],
             "reward_processing_classes": [tokenizer for _, tokenizer in loaded],

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+import trl
 from torch import Tensor, nn
 from transformers import TrainerCallback
 
@@ -16,7 +17,7 @@ from maxent_grpo.errors import UserError
 from maxent_grpo.swapping import swapped
 from maxent_grpo.training.batches import Batch, fitted
 from maxent_grpo.training.path import FastPath
-from maxent_grpo.training.step import Step, Turn
+from maxent_grpo.training.step import SidePass, Step, Turn
 from maxent_grpo.trl_adapter.live import TrlTrainer
 
 
@@ -42,7 +43,7 @@ class TrlLoop:
     path: FastPath
     step: Step
     _loaded: list[Any] = field(default_factory=list)
-    _turns: Iterator[Turn | None] | None = None
+    _turns: Iterator[Turn | SidePass | None] | None = None
     _turn: Turn | None = None
 
     def begin_step(self, loaded: list[Any]) -> None:
@@ -56,18 +57,30 @@ class TrlLoop:
             if hasattr(trainer.optimizer, "train"):  # A schedule-free optimizer has other weights for evaluation.
                 trainer.optimizer.train()
             self._turns = self.step.run([inputs, *self._loaded[1:]])
-        turn = next(self._turns)
+        loss = torch.zeros((), device=trainer.args.device)
+        while isinstance(turn := next(self._turns), SidePass):
+            loss = loss + self._run_aside(model, turn, num_items_in_batch)
         trainer._current_train_step_time += time.perf_counter() - started
         if turn is None:
             trainer._step += 1
-            return torch.zeros((), device=trainer.args.device)
+            return loss
         # transformers calls `_prepare_inputs`, then `compute_loss` on its result, then the backward pass.
         with (
             swapped(self, _turn=turn),
             swapped(trainer, _prepare_inputs=lambda _: turn.batch),
             self.path.policy.backward_context(model) if self.path.policy else nullcontext(),
         ):
-            return self.stock.training_step(model, inputs, num_items_in_batch)
+            return loss + self.stock.training_step(model, inputs, num_items_in_batch)
+
+    def _run_aside(self, model: nn.Module, side: SidePass, num_items_in_batch: Any) -> Tensor:
+        """transformers' own training step, which TRL does not count. DeepSpeed would step on `sync_gradients`."""
+        trainer = self.trainer
+        with (
+            swapped(trainer, _prepare_inputs=lambda inputs: inputs, compute_loss=lambda *_, **__: side.loss(model)),
+            swapped(trainer.accelerator.gradient_state, sync_gradients=False),
+            self.path.policy.backward_context(model) if self.path.policy else nullcontext(),
+        ):
+            return super(trl.GRPOTrainer, trainer).training_step(model, {}, num_items_in_batch)
 
     def compute_loss(self, model: nn.Module, batch: Batch) -> Tensor:
         return self._turn.loss(model, batch) if self._turn else self.step.loss_alone(model, batch)

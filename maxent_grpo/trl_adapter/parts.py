@@ -18,12 +18,14 @@ from maxent_grpo.training.evaluation import Evaluator
 from maxent_grpo.training.generation import Generation
 from maxent_grpo.training.journal import Journal
 from maxent_grpo.training.loss import Loss
+from maxent_grpo.training.mode_watch import ModeWatch
 from maxent_grpo.training.pass_scores import PassScorer
 from maxent_grpo.training.path import FastPath
 from maxent_grpo.training.plan import Planner
 from maxent_grpo.training.recorder import Recorder
 from maxent_grpo.training.reference import Reference
 from maxent_grpo.training.reference_keeper import ReferenceKeeper
+from maxent_grpo.training.replay import Replay
 from maxent_grpo.training.rewards import RewardGuard
 from maxent_grpo.training.sampling import Sampler
 from maxent_grpo.training.saved_state import SavedState
@@ -53,7 +55,7 @@ class Reporting:
         self, trainer: TrlTrainer, stock: TrlTrainer, options: GRPOConfig, recipe: Callable[[], dict[str, Any]]
     ) -> None:
         self.stock, self.live, self.ranks = stock, TrlLive(trainer, recipe), Ranks()
-        self.recorder = Recorder(options, self.live, self.ranks, redact_secrets)
+        self.recorder = Recorder(options, self.live, self.ranks, redact_secrets, ModeWatch(options, self.ranks))
         self.journal = Journal(options, self.live, self.ranks)
         evaluator = Evaluator(options, self.live, self.ranks, self.recorder, self.journal)
         self.evaluation = TrlEvaluation(trainer, stock, self.live, evaluator)
@@ -89,8 +91,19 @@ class Training:
         controls = Controls(options, live, ranks)
         weigher = Weigher(options, controls, request.estimator)
         planner = Planner(options, live, ranks, path, scorer, trl_loss)
+        replay = Replay(options, live, ranks, recorder, scorer, tokenizer.pad_token_id)
         self.generation = Generation(
-            options, live, ranks, self.sampling, sampler, self.environments, recorder, scorer, weigher, self.reference
+            options,
+            live,
+            ranks,
+            self.sampling,
+            sampler,
+            self.environments,
+            recorder,
+            scorer,
+            weigher,
+            self.reference,
+            replay,
         )
         step = Step(
             generation=self.generation,
@@ -98,12 +111,13 @@ class Training:
             scorer=PassScorer(live, path, scorer, planner, trl_loss),
             weigher=weigher,
             loss=Loss(options, live, ranks, path, vocabulary, trl_loss),
+            replay=replay,
             controls=controls,
             end=StepEnd(options, live, ranks, vocabulary, scorer, weigher, controls, self.reference, journal),
         )
         self.loop = TrlLoop(options, trainer, stock, path, step)
 
-        state = SavedState(options, live, ranks, sampler, recorder, controls, self.reference)
+        state = SavedState(options, live, ranks, sampler, recorder, controls, self.reference, replay)
         self.stopping = TrlStopping(trainer, stock, ranks, Signals(ranks), journal)
         self.resuming = TrlResuming(trainer, stock, ranks, state, self.stopping, journal)
         self.saving = TrlSaving(trainer, stock, state, journal, self.resuming.to_save)

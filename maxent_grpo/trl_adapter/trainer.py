@@ -43,7 +43,7 @@ class ReportingTrainer(TrlTrainer):
             self, cast(TrlTrainer, super()), self.options, lambda: self.recipe or self.options.to_recipe()
         )
         # First, so that the user's callbacks see the state that the step has left.
-        self.callback_handler.callbacks.insert(0, Events(self._begin_run, self._end_step, self._end_run))
+        self.callback_handler.callbacks.insert(0, Events(self._begin_training, self._end_step, self._end_run))
 
     def _generate_and_score_completions(self, inputs: Any) -> Any:
         rewarded = sample_and_reward(self, self._reporting.stock, inputs)
@@ -80,8 +80,12 @@ class ReportingTrainer(TrlTrainer):
         """Record in `run.json` that the run is complete."""
         self._reporting.journal.end("finished")
 
-    def _begin_run(self) -> None:
+    def _begin_training(self) -> None:
         vllm.forget_sent_weights(self)
+        self._begin_run()
+        self._reporting.recorder.begin()
+
+    def _begin_run(self) -> None:
         self._reporting.journal.begin(self.state.max_steps, [], evaluates_again=self.args.eval_on_start)
 
     def _end_step(self) -> None:
@@ -90,6 +94,7 @@ class ReportingTrainer(TrlTrainer):
             journal.write_table(journal.table_rows(rollout, range(len(rollout)), rollout.advantages))
 
     def _end_run(self) -> None:
+        self._reporting.recorder.watch.warn()
         if self.finishes_run:
             self.finish_run()
         else:
@@ -196,7 +201,6 @@ class MaxEntTrainer(ReportingTrainer):
         return scheduler
 
     def _begin_run(self) -> None:
-        vllm.forget_sent_weights(self)
         self._parts.resuming.begin()
 
     def _evaluate(self, trial: Any, ignore_keys_for_eval: Any, skip_scheduler: bool = False) -> dict[str, float]:

@@ -17,9 +17,8 @@ reward_lists = st.lists(st.one_of(st.floats(0, 1e6), st.just(math.nan)), min_siz
 def group(rewards, lengths=None, answers=None):
     rewards = torch.tensor([rewards], dtype=torch.float64)
     size = rewards.size(1)
-    return Groups(
-        rewards, torch.tensor([lengths or [1] * size]), rewards >= 1, torch.tensor([answers or [*range(size)]])
-    )
+    answers = torch.tensor([answers or [*range(size)]])
+    return Groups(rewards, torch.tensor([lengths or [1] * size]), rewards >= 1, answers, answers, rewards)
 
 
 ESTIMATORS = {
@@ -29,6 +28,7 @@ ESTIMATORS = {
     "xdr at 0": lambda groups: core.xdr_advantages(groups.rewards, groups.lengths, tau=0, max_length=4),
     "maxrl": lambda groups: core.maxrl_advantages(groups.rewards),
     "pass at k": lambda groups: core.pass_at_k_advantages(groups.rewards, groups.successes, k=2),
+    "max at k": lambda groups: core.max_at_k_advantages(groups.rewards, k=3),
 }
 
 
@@ -68,6 +68,24 @@ def test_pass_at_k_is_the_mean_over_the_subsets_that_hold_the_row(hits, k):
     groups = group([1] * hits + [0] * (6 - hits))
     result = core.pass_at_k_advantages(groups.rewards, groups.successes, k=k)
     assert result[0].tolist() == pytest.approx(expected, abs=1e-6)
+
+
+@seeded
+@given(st.lists(st.sampled_from([-2.0, 0.0, 0.25, 0.3, 7.0]), min_size=2, max_size=7), st.integers(2, 7))
+def test_max_at_k_is_the_mean_gain_over_the_subsets_that_hold_the_row(rewards, k):
+    expected = []
+    for row, reward in enumerate(rewards):
+        others = itertools.combinations(rewards[:row] + rewards[row + 1 :], min(k, len(rewards)) - 1)
+        gains = [max(reward, *rest) - max(rest) for rest in others]
+        expected.append(sum(gains) / len(gains))
+    assert core.max_at_k_advantages(group(rewards).rewards, k=k)[0].tolist() == pytest.approx(expected)
+
+
+def test_a_flat_batch_is_refused():
+    with pytest.raises(ValueError, match="groups, G"):
+        core.grpo_advantages(torch.ones(8))
+    with pytest.raises(ValueError, match="groups, G"):
+        core.rarity_advantages(torch.ones(2, 4), torch.ones(2, 4, dtype=torch.bool), torch.arange(4))
 
 
 def test_spans_sum_the_standardised_scores_to_the_end():

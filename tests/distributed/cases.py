@@ -104,6 +104,13 @@ def dynamic(folder):
     return trained(everything(folder, sampled() | {"reward_funcs": rare}, dynamic_sampling_rounds=2))
 
 
+def replayed(folder):
+    """The stores differ in size, so the ranks' shares do too. The run is stopped and resumed."""
+    options = {"advantage_estimator": "rarity", "mode_key": "answer", "replay_coef": 2.0, "replay_prompts": 2}
+    script = THREE | {"go": [*SCRIPT["go"][:2], ("\\boxed{4}$", 1.0), ("\\boxed{5}$", 1.0)]}
+    return stopped_and_resumed(lambda: trainer_for(folder, scripted(script), **options), 1)
+
+
 def kind(name):
     def case(folder):
         build, data, options = KINDS[name]
@@ -169,6 +176,7 @@ CASES = {
     "sampling": sampling(),
     "sampling-ungathered": sampling(ds3_gather_for_generation=False),
     "dynamic": dynamic,
+    "replay": replayed,
     "resumed": resumed(False),
     "resumed-lora": resumed(True),
     **{name: kind(name) for name in KINDS},

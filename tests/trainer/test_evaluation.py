@@ -123,4 +123,4 @@ def test_listwise_metrics_and_table(tmp_path):
 def test_distinct_answers_are_judged_as_the_grader_judges_them(tmp_path):
     rows = [("\\boxed{0.5}$", 1.0), ("\\boxed{1/2}$", 1.0), ("\\boxed{3}$", 1.0), ("\\boxed{4}$", 0.0)]
     data = scripted({"p": rows}) | {"eval_dataset": Dataset.from_dict({"prompt": ["p"]})}
-    assert make_trainer(tmp_path, data=data).evaluate()["eval_distinct_at_4"] == 2
+    assert make_trainer(tmp_path, data=data, mode_key="answer").evaluate()["eval_distinct_at_4"] == 2

@@ -35,6 +35,7 @@ METHODS = {
     "rarity": {"advantage_estimator": "rarity", "rarity_share": 0.8},
     "maxrl": {"advantage_estimator": "maxrl"},
     "pass at k": {"advantage_estimator": "pass_at_k", "pass_at_k_train": 2},
+    "max at k": {"advantage_estimator": "max_at_k", "pass_at_k_train": 3},
 }
 LAYOUTS = {
     "whole": {"fast_path": "always"},

@@ -5,7 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+import torch
 from torch import Tensor
+
+from maxent_grpo.core.groups import Groups
 
 Function = TypeVar("Function", bound=Callable[..., Tensor])
 
@@ -25,6 +28,16 @@ class Estimator:
 
     def takes(self, name: str) -> bool:
         return name in inspect.signature(self.function).parameters
+
+    def settings(self, options: object) -> dict[str, object]:
+        return {parameter: getattr(options, option) for parameter, option in self.options.items()}
+
+    def try_out(self, options: object, group_size: int) -> None:
+        """Run it on one tied group, so that it raises its ValueError for options that it cannot use."""
+        zeros = torch.zeros(1, group_size, dtype=torch.long)
+        groups = Groups(zeros.double(), zeros + 1, zeros.bool(), zeros, zeros, zeros.double())
+        inputs = {name: value for name, value in groups.tensors().items() if self.takes(name)}
+        self.function(groups.rewards, **inputs, **self.settings(options))
 
 
 ESTIMATORS: dict[str, Estimator] = {}
