@@ -135,9 +135,9 @@ def _citations(options: Mapping[str, Any]) -> list[str]:
         "Maximum-entropy reinforcement learning in general": objective.startswith("maxent"),
         "The Dr.GRPO loss": options.get("loss_type") == "dr_grpo" and objective != "maxent_listwise",
         "SEED-GRPO": options.get("seed_grpo_enabled"),
-        "The MaxRL advantage": options.get("advantage_estimator") == "maxrl",
-        "The pass@k advantage": options.get("advantage_estimator") == "pass_at_k",
     }
-    papers = [paper for paper in csv.DictReader(_PAPERS.read_text("utf-8").splitlines()) if used[paper["method"]]]
+    estimator = None if objective == "maxent_listwise" else options.get("advantage_estimator")
+    known = csv.DictReader(_PAPERS.read_text("utf-8").splitlines())
+    papers = [paper for paper in known if used.get(paper["method"], paper["estimator"] == estimator)]
     links = "\n".join("- {method}: [{title}](https://arxiv.org/abs/{arxiv})".format(**paper) for paper in papers)
     return [links, "```bibtex\n" + "\n\n".join(_BIBTEX.format(**paper) for paper in papers) + "\n```"]
