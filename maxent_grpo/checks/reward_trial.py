@@ -19,7 +19,7 @@ from maxent_grpo.rewards.marks import is_built_in, judges_correctness
 from maxent_grpo.rewards.own_rows import SKIP_COLUMN, OwnRows
 
 # A reward may insist on any one of these, so a gold is paid if one of them is.
-_FORMS = ("\\boxed{%s}", "%s", "<think>\nSo it is.\n</think>\n<answer>\n%s\n</answer>")
+_FORMS = ("\\boxed{%s}", "%s", "<think>\nSo it is.\n</think>\n<answer>\n%s\n</answer>", "</think>\n\\boxed{%s}")
 _WITHOUT_GOLD = "42"
 _BUILT_IN_ROWS = 32
 _TESTED_ROWS = 8

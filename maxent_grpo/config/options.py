@@ -213,6 +213,9 @@ class Options:
     reward_part_weights: dict[str, float] | str | None = reporting(
         None, "Weights of a reward's named parts. Default 1 each."
     )
+    answer_pattern: str | None = reporting(
+        None, "A regular expression whose first group is the answer, for marks that the accuracy grader does not know."
+    )
     eval_temperature: float | None = reporting(None, "Sampling temperature in evaluation, if it differs.", above=0)
     greedy_eval_enabled: bool = reporting(False, "Also evaluate one greedy completion per prompt.")
     eval_greedy_only_enabled: bool = reporting(False, "Evaluate the greedy completion and sample nothing else.")

@@ -14,6 +14,7 @@ from maxent_grpo.core.estimators import ESTIMATORS
 from maxent_grpo.errors import UserError, not_a_choice
 from maxent_grpo.metrics.names import all_metrics, find_metric, metric_label, metrics_of_evaluation
 from maxent_grpo.objectives.base import Rules
+from maxent_grpo.rewards.answers import compile_answer_pattern
 
 _OURS = {option.name: option for option in fields(Options)}
 
@@ -68,6 +69,8 @@ def check_values(config: Resolved) -> None:
         config.mode_key = config.mode_key.strip().lower()
         if config.mode_key not in MODE_KEYS:
             raise not_a_choice("mode_key", config.mode_key, [*MODE_KEYS, "file.py:name", "module:name"])
+    if config.answer_pattern is not None:
+        compile_answer_pattern(config.answer_pattern)
     estimator = config.advantage_estimator
     if not callable(estimator) and ":" not in str(estimator):
         config.advantage_estimator = str(estimator).strip().lower()

@@ -25,7 +25,11 @@ class ChatFrame:
                 text = tokenizer.apply_chat_template(
                     turns, tokenize=False, add_generation_prompt=True, **chat_template_kwargs
                 )
-            except (TemplateError, TypeError):  # It wants other turns, such as a system turn or blocks of content.
+            except (
+                TemplateError,
+                TypeError,
+                ValueError,
+            ):  # It wants other turns, such as a system turn.
                 return
             self._head, _, self._tail = text.partition(_CONTENT)
 
@@ -40,17 +44,18 @@ class ChatFrame:
 
     def without_added_bos(self, text: str) -> str:
         """The text without its BOS, if the tokenizer puts one before any text."""
-        return text.removeprefix(self._bos) if self._added[0][:1] == [self._tokenizer.bos_token_id] else text
+        is_doubled = self._bos and text.startswith(self._bos) and self._tokenizer.bos_token_id in self._added[0]
+        return text.removeprefix(self._bos) if is_doubled else text
 
     def encode(self, text: str, is_prefilled: bool) -> list[int] | None:
-        """The tokens of a prompt that the tokenizer would get wrong by adding its own; None for any other."""
+        """The tokens of a prompt that the tokenizer may get wrong by adding its own; None for any other."""
         if self.is_rendered(text):
             has_bos = self._head.startswith(self._bos)
             return self._bare(self._bos + text.removeprefix(self._bos) if has_bos else text)
-        before, after = self._added
         bare_text = self.without_added_bos(text)
-        if bare_text == text and not (is_prefilled and after):
+        if bare_text == text and not is_prefilled:
             return None
+        before, after = self._added
         return before + self._bare(bare_text) + ([] if is_prefilled else after)
 
     @cached_property

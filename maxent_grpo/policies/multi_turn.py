@@ -6,13 +6,14 @@ import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any
 
 from maxent_grpo.errors import UserError
 from maxent_grpo.policies.base import Sample
 from maxent_grpo.policies.environment import Message, Score
+from maxent_grpo.rewards.replies import ReplyDecoder
 
 _PLACEHOLDER = "STAND-IN-FOR-THE-ASSISTANT-TURN"
 
@@ -73,6 +74,10 @@ class Conversations:
     def name(self) -> str:
         return self.factory.__name__ if hasattr(self.factory, "__name__") else type(self.factory).__name__
 
+    @cached_property
+    def _decode(self) -> ReplyDecoder:
+        return ReplyDecoder(self.tokenizer)
+
     def open(self, trajectories: list[Trajectory]) -> None:
         """Build the environments, let them rewrite the prompts, and tokenize those."""
         environments = self._call("__init__", trajectories, lambda t: self.factory(copy.deepcopy(t.row)))
@@ -93,7 +98,7 @@ class Conversations:
         for trajectory, sample in zip(trajectories, samples, strict=True):
             room = self.room(trajectory)
             trajectory.extend(sample, trajectory.turn_count, room)
-            text = self.tokenizer.decode(sample.ids[:room], skip_special_tokens=True)
+            text = self._decode(sample.ids[:room])
             trajectory.messages.append({"role": "assistant", "content": text})
             trajectory.truncated = not self.room(trajectory) and trajectory.tokens.ids[-1] not in self.eos_ids
         for trajectory, answer in self._ask("step", trajectories):

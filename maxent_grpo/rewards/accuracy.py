@@ -29,7 +29,7 @@ def accuracy_reward(
         answer: One gold for each completion: bare, `#### 18`, a worked solution, a number, or a list of alternatives.
         solution: The same under TRL's name; it serves the rows that have no `answer`.
         **kwargs: With `prompts`, an answer that only repeats the question is not paid. `answer_pattern` is a regular
-            expression whose first group is the answer, for marks other than the usual ones.
+            expression whose first group is the answer, for marks other than the usual ones, or a list with one for each row.
     """
     return _grade(final_answer, completions, _golds(len(completions), answer, solution), kwargs)
 
@@ -66,8 +66,13 @@ def _grade(
     rewards: list[float | None] = []
     cut_off = 0
     prompts = kwargs.get("prompts") or [""] * len(completions)
-    for prompt, reply, accepted in zip(prompts, reply_texts(completions, kwargs), golds, strict=True):
-        given = extract(reply, kwargs.get("answer_pattern"))
+    patterns = kwargs.get("answer_pattern")
+    if not isinstance(patterns, list | tuple):
+        patterns = [patterns] * len(completions)
+    for prompt, reply, accepted, pattern in zip(
+        prompts, reply_texts(completions, kwargs), golds, patterns, strict=True
+    ):
+        given = extract(reply, pattern or None)
         verdicts = [] if given is None else [same_answer(gold, given) for gold in accepted]
         met = [gold for gold, verdict in zip(accepted, verdicts, strict=False) if verdict]
         is_paid = any(not copies_question(_question(prompt), gold, given or "") for gold in met)

@@ -12,6 +12,24 @@ _OPENED = re.compile(
     re.IGNORECASE,
 )
 _TAIL_LENGTH = 300
+_TAG = re.compile(r"</?(?:think|thinking|reasoning|answer)>", re.IGNORECASE)
+
+
+class ReplyDecoder:
+    """Decodes without special tokens, as TRL does, but for those that mark the reasoning or the answer."""
+
+    def __init__(self, tokenizer: Any, answer_pattern: str | None = None) -> None:
+        self._tokenizer = tokenizer
+        special = {number: token.content for number, token in tokenizer.added_tokens_decoder.items() if token.special}
+        literal_pattern = (answer_pattern or "").replace("\\", "")
+        kept = {number for number, text in special.items() if _TAG.fullmatch(text) or text in literal_pattern}
+        self._dropped = {*special, *tokenizer.all_special_ids} - kept
+        self.keeps_any = bool(kept)
+
+    def __call__(self, ids: Sequence[int]) -> str:
+        if not self.keeps_any:
+            return self._tokenizer.decode(ids, skip_special_tokens=True)
+        return self._tokenizer.decode([token for token in ids if token not in self._dropped], skip_special_tokens=False)
 
 
 def reply_texts(completions: Sequence[Any], kwargs: Mapping[str, Any]) -> list[str]:
@@ -34,7 +52,7 @@ def reply_text(completion: Any, row: Mapping[str, Any]) -> str:
     text, prompt = completion_text(completion), row.get("prompt") or ""
     if not isinstance(prompt, str):
         # Where TRL has parsed the reasoning out, `completion_text` has put both of its tags back.
-        is_parsed = not isinstance(completion, str) and any(turn.get("reasoning_content") for turn in completion[-1:])
+        is_parsed = isinstance(completion, list) and any(turn.get("reasoning_content") for turn in completion[-1:])
         return (
             text
             if is_parsed

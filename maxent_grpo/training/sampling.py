@@ -132,7 +132,7 @@ class Sampler:
         ]
         rows.invalid = [sum(before) - sum(after) for before, after in zip(written, valid, strict=True)]
         if self.box_stop:
-            rows.finished = [self.box_stop.ends(_last_turn(*row)) for row in zip(completion_ids, written, strict=True)]
+            rows.finished = [self.box_stop.ends(last_turn(*row)) for row in zip(completion_ids, written, strict=True)]
         ends = zip(completion_ids, rows.finished or [False] * len(completion_ids), strict=True)
         rows.whole = [done or (ids[-1] in end_ids and not isinstance(ids[-1], _Replaced)) for ids, done in ends]
         return valid if tool_mask is not None or self.ranks.any(any(rows.invalid)) else None
@@ -179,6 +179,6 @@ class Sampler:
             batch[ENTROPIES] = per_token([sample.entropies for sample in samples], batch)
 
 
-def _last_turn(ids: list[int], written: list[int]) -> list[int]:
+def last_turn(ids: list[int], written: list[int]) -> list[int]:
     start = max((place + 1 for place, by_model in enumerate(written) if not by_model), default=0)
     return ids[start:]

@@ -5,7 +5,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -47,10 +47,15 @@ class TrlSampling:
     stock: TrlTrainer
     path: FastPath
     sampler: Sampler
+    inputs: list[DataRow] = field(default_factory=list)  # the rows of the last batch
+
+    def sample_natively(self, inputs: list[DataRow]) -> Rewarded:
+        self.inputs = inputs
+        return sample_and_reward(self.trainer, self.stock, inputs)
 
     def sample_and_reward(self, inputs: list[DataRow]) -> Rewarded:
         """Relies on TRL's order: `_generate`, then masking and scoring, then `_calculate_rewards`."""
-        trainer, until_rewards = self.trainer, ExitStack()
+        trainer, until_rewards, self.inputs = self.trainer, ExitStack(), inputs
         stock_generate, stock_calculate = trainer._generate, trainer._calculate_rewards
 
         def generate(prompts: list[Any]) -> tuple[Any, ...]:

@@ -24,7 +24,7 @@ _HOLDERS = {
 }
 # What our subclass adds to the trainer. Each of its other members must be TRL's.
 _OURS = r"options|recipe|finishes_run|finish_run|set_eval_rewards|stop_signal|_(begin|end)_\w+|_parts|_reporting"
-_OURS += r"|_publisher|_is_native|__\w+"
+_OURS += r"|_publisher|_is_native|_text|__\w+"
 
 Use = tuple[str, str, ast.Call | ast.arguments | None]
 

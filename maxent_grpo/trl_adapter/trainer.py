@@ -17,6 +17,7 @@ from maxent_grpo.trl_adapter.hub import Publisher
 from maxent_grpo.trl_adapter.live import TrlTrainer
 from maxent_grpo.trl_adapter.loop import Events
 from maxent_grpo.trl_adapter.sampling import sample_and_reward
+from maxent_grpo.trl_adapter.text import TrlText
 
 _SIGNATURE = inspect.signature(trl.GRPOTrainer.__init__)
 
@@ -110,8 +111,10 @@ class MaxEntTrainer(ReportingTrainer):
         request = arguments.prepare(given)
         self.options, self._publisher = request.options, Publisher(self, request.options)
         self._is_native = self.options.method.is_native
+        self._text = TrlText(self, self.options)
         # TRL would load its reference by name, which is wrong for a model that was built or changed in memory.
-        with swapped(given["args"], **({} if self._is_native else {"beta": 0.0, "sync_ref_model": False})):
+        without_reference = {} if self._is_native else {"beta": 0.0, "sync_ref_model": False}
+        with swapped(given["args"], **without_reference), self._text.finding_end_of_turn():
             super().__init__(**given)
         self.beta = given["args"].beta
         self._parts = parts.Training(self, self._reporting, request)
@@ -139,20 +142,29 @@ class MaxEntTrainer(ReportingTrainer):
 
     def _generate_and_score_completions(self, inputs: Any) -> Any:
         if self._is_native:
-            return super()._generate_and_score_completions(inputs)
+            rewarded = self._parts.sampling.sample_natively(inputs)
+            self._reporting.recorder.record(inputs, rewarded)
+            return rewarded.batch
         self._parts.reference.follow(self.ref_model)  # A callback at the start of this step may have raised β.
         return self._parts.generation.generate(inputs)
+
+    def _tokenize_prompts(self, prompts: list[Any]) -> tuple[Any, ...]:
+        prompt_ids, *rest = super()._tokenize_prompts(prompts)
+        return self._text.prompt_ids(prompts, prompt_ids, self._parts.sampling.inputs), *rest
 
     def _generate(self, prompts: list[Any]) -> tuple[Any, ...]:
         prompt_ids, completion_ids, tool_mask, completions, *rest = super()._generate(prompts)
         if self._parts.environments and not isinstance(prompts[0], str):
             completions = self._parts.environments.messages()
+        completions = self._text.completions(prompt_ids, completion_ids, tool_mask, completions)
         return prompt_ids, completion_ids, tool_mask, completions, *rest
 
     def _generate_single_turn(self, prompt_ids: list[list[int]], *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         return self._parts.sampling.single_turn(prompt_ids, *args, **kwargs)
 
     def _calculate_rewards(self, inputs: Any, *args: Any, **kwargs: Any) -> Tensor:
+        self._text.complete_rows(inputs)
+
         def calculate(guarded_functions: list[Any]) -> Tensor:
             with swapped(self, reward_funcs=guarded_functions):
                 return self._reporting.stock._calculate_rewards(inputs, *args, **kwargs)
