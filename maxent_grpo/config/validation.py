@@ -225,6 +225,11 @@ def _sampling_rules(config: Resolved) -> Rules:
         f"generation_kwargs sets temperature {temperature}, but temperature is {config.temperature}: sampling and "
         "scoring would differ. Set `temperature` alone.",
     )
+    stops = given.get("stop_strings") or []
+    yield (
+        not all(isinstance(stop, str) and stop for stop in (stops if isinstance(stops, list | tuple) else [stops])),
+        f"generation_kwargs: stop_strings must be a list of texts, none of them empty, not {stops!r}. Quote a number.",
+    )
     own_sampler = "environment" if config.environment is not None else f"policy_type: {config.policy_type}"
     if config.environment is not None or config.policy_type != "causal":
         for name in ("use_vllm", "use_transformers_continuous_batching"):

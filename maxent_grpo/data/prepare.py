@@ -126,6 +126,7 @@ def _prompts(
     prompts: list[Any] = [None] * len(table)
     questions: dict[int, int] = {}
     dropped: Counter[str] = Counter()
+    cautions: Counter[str | None] = Counter()
     roles: set[str] = set()
     waiting = iter(rows)
     while batch := list(islice(waiting, min((limit or len(rows)) - len(questions), _BATCH_ROWS))):
@@ -140,6 +141,10 @@ def _prompts(
                 roles.update(() if isinstance(prompt, str) else (message["role"] for message in prompt))
                 prompt = with_first_test(prompt, tests[row]) if tests else prompt
                 usable[row] = _filled(template, prompt, row) if template else prompt
+        # TRL takes one kind of prompt, so it is the first batch that decides whether all are rendered as text.
+        if not questions and not prefills and any(map(maker.is_rendered, usable.values())):
+            prefills = [""] * len(table)
+        cautions.update(maker.caution(prompt, bool(prefills) or not maker.chats) for prompt in usable.values())
         if usable:
             made = maker.make(list(usable.values()), [prefills[row] for row in usable] if prefills else None)
             for row, prompt, fits in zip(usable, made, maker.fit(made), strict=True):
@@ -147,6 +152,9 @@ def _prompts(
                     prompts[row], questions[row] = prompt, question_key(usable[row])
                 else:
                     dropped[f"a prompt longer than {maker.max_tokens} tokens"] += 1
+    table.warnings.extend(f"{table.name}: {count} prompts {text}." for text, count in cautions.items() if text)
+    if prefills:
+        table.put("prefill", prefills)  # Built-in rewards read it with the completion.
     _report(table, [prompts[row] for row in questions], dropped, roles)
     return prompts, questions
 

@@ -4,11 +4,12 @@ import json
 import math
 import re
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from jinja2 import TemplateError
 
+from maxent_grpo.data.chat_frame import ChatFrame
 from maxent_grpo.data.columns import as_text
 from maxent_grpo.data.nested import literal
 from maxent_grpo.data.options import DataOptions
@@ -18,6 +19,8 @@ Prompt = str | list[dict[str, Any]]
 
 ROLES = frozenset(("system", "developer", "user", "assistant", "tool"))
 _MESSAGES_AS_TEXT = re.compile(r"""\[\s*\{\s*["'](?:role|content)["']\s*:""")
+# How well-known chat templates begin a turn.
+_TURN_MARKS = re.compile(r"<\|(?:im_start|start_header_id|user|start)\|>|<start_of_turn>|\[INST\]|<\uff5cUser\uff5c>")
 # No tokenizer makes more tokens than bytes, but for a few special ones.
 _SPECIAL_TOKENS = 8
 # A prompt far over the limit is known to be so from its beginning.
@@ -95,14 +98,35 @@ class PromptMaker:
     def make(self, prompts: list[Prompt], prefills: list[str] | None) -> list[Any]:
         """Conversations, or text if there is no chat template or the assistant's turn is already opened."""
         if not self.chats:
-            texts = [self._plain(prompt) for prompt in prompts]
-            return list(map(_continued, texts, prefills)) if prefills else texts
+            texts = [self._without_added_bos(self._plain(prompt)) for prompt in prompts]
+            return list(map(self._continued, texts, prefills)) if prefills else texts
         conversations = [self._conversation(prompt) for prompt in prompts]
         if not prefills or self.tokenizer is None:
             return conversations
         texts = _render_all(conversations, self.tokenizer, self.chat_template_kwargs)
-        bos = self._added_bos()
-        return [text.removeprefix(bos) + prefill for text, prefill in zip(texts, prefills, strict=True)]
+        return [
+            self._without_added_bos(str(prompt) if self.is_rendered(prompt) else text) + prefill
+            for prompt, text, prefill in zip(prompts, texts, prefills, strict=True)
+        ]
+
+    def is_rendered(self, prompt: Prompt) -> bool:
+        """Whether it is text that already has this tokenizer's chat template around it."""
+        return self.tokenizer is not None and isinstance(prompt, str) and self._frame.is_rendered(prompt)
+
+    def caution(self, prompt: Prompt, is_kept_as_text: bool) -> str | None:
+        """What to say of prompts that hold a chat template's marks."""
+        text = prompt if isinstance(prompt, str) else prompt[-1]["content"]
+        if self.is_rendered(text) and is_kept_as_text and text is prompt:
+            return (
+                "already have the chat template around them, so they are used as they are, with one BOS and without "
+                "system_prompt. Rewards then get text, not messages. Plain questions are the safer form"
+            )
+        if self.chats and isinstance(text, str) and ((mark := _TURN_MARKS.search(text)) or self.is_rendered(text)):
+            return (
+                f"already have a chat template around them{f' ({mark[0]})' if mark else ''}, and are wrapped a second "
+                "time. Give plain questions, or set use_chat_template: false"
+            )
+        return None
 
     def alike(self, prompts: list[Any]) -> list[Any]:
         """Results of `make` for several sets, as text if any is text: TRL takes one kind of prompt in a batch."""
@@ -153,7 +177,8 @@ class PromptMaker:
 
     def _plain(self, prompt: Prompt) -> str:
         if isinstance(prompt, str):
-            return f"{self.options.system_prompt}\n\n{prompt}" if self.options.system_prompt else prompt
+            system = None if self.is_rendered(prompt) else self.options.system_prompt
+            return f"{system}\n\n{prompt}" if system else prompt
         if not self.options.use_chat_template:
             raise UserError("use_chat_template: the prompts are conversations, which need it. Set it to true.")
         raise UserError(
@@ -167,13 +192,15 @@ class PromptMaker:
             return [{"role": "system", "content": self.options.system_prompt}, *messages]
         return messages
 
-    def _added_bos(self) -> str:
-        """The BOS token if the tokenizer puts it before any text. The template's own would then be a second one."""
-        ids = self.tokenizer(text="a")["input_ids"]
-        return self.tokenizer.bos_token if ids[:1] == [self.tokenizer.bos_token_id] else ""
+    @cached_property
+    def _frame(self) -> ChatFrame:
+        return ChatFrame(self.tokenizer, self.chat_template_kwargs)
 
+    def _without_added_bos(self, text: str) -> str:
+        """So that the text has one BOS even if it is tokenized as any other, as stock TRL does."""
+        return text if self.tokenizer is None else self._frame.without_added_bos(text)
 
-def _continued(text: str, prefill: str) -> str:
-    """Plain text has no turns, so a line break parts prompt and prefill unless white space already does."""
-    parted = not prefill or text[-1:].isspace() or prefill[0].isspace()
-    return text + prefill if parted else f"{text}\n{prefill}"
+    def _continued(self, text: str, prefill: str) -> str:
+        """Plain text has no turns, so a line break parts prompt and prefill unless white space already does."""
+        parted = not prefill or text[-1:].isspace() or prefill[0].isspace() or self.is_rendered(text)
+        return text + prefill if parted else f"{text}\n{prefill}"

@@ -29,7 +29,7 @@ def accuracy_reward(
         answer: One gold for each completion: bare, `#### 18`, a worked solution, a number, or a list of alternatives.
         solution: The same under TRL's name; it serves the rows that have no `answer`.
         **kwargs: With `prompts`, an answer that only repeats the question is not paid. `answer_pattern` is a regular
-            expression whose first group is the answer, for marks other than the usual ones, or a list with one for each row.
+            expression whose first group is the answer, or a list with one for each row.
     """
     return _grade(final_answer, completions, _golds(len(completions), answer, solution), kwargs)
 

@@ -16,13 +16,17 @@ _TAG = re.compile(r"</?(?:think|thinking|reasoning|answer)>", re.IGNORECASE)
 
 
 class ReplyDecoder:
-    """Decodes without special tokens, as TRL does, but for those that mark the reasoning or the answer."""
+    """Decodes without special tokens, as TRL does, but for those that mark the reasoning or the answer.
 
-    def __init__(self, tokenizer: Any, answer_pattern: str | None = None) -> None:
+    Args:
+        marks: A pattern or other text. A special token that it spells out is kept too.
+    """
+
+    def __init__(self, tokenizer: Any, marks: str | None = None) -> None:
         self._tokenizer = tokenizer
         special = {number: token.content for number, token in tokenizer.added_tokens_decoder.items() if token.special}
-        literal_pattern = (answer_pattern or "").replace("\\", "")
-        kept = {number for number, text in special.items() if _TAG.fullmatch(text) or text in literal_pattern}
+        literal_marks = (marks or "").replace("\\", "")
+        kept = {number for number, text in special.items() if _TAG.fullmatch(text) or text in literal_marks}
         self._dropped = {*special, *tokenizer.all_special_ids} - kept
         self.keeps_any = bool(kept)
 

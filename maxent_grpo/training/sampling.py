@@ -14,6 +14,7 @@ from maxent_grpo.errors import RunError
 from maxent_grpo.policies.base import Prompt, Request, Sample
 from maxent_grpo.policies.box_stop import BoxStop
 from maxent_grpo.policies.logits import SafeLogits
+from maxent_grpo.policies.stops import AnyStop, Stop
 from maxent_grpo.ranks import Ranks
 from maxent_grpo.training.batches import ENTROPIES, LOGPS, ROW, Batch, loss_mask, per_token
 from maxent_grpo.training.path import Vocabulary
@@ -36,7 +37,7 @@ class LocalRows:
         seed: with a row's place and the number of the call, this seeds that row's random stream.
         asked: which rows the next call samples for, if that is known.
         samples: what one of our policies last sampled.
-        finished: for each row, whether it ended properly without an end-of-sequence token.
+        finished: for each row, whether it ended properly without an end-of-sequence token. `boxed`: at a box.
         whole: for each row, whether it ended properly in any way.
     """
 
@@ -49,6 +50,7 @@ class LocalRows:
     samples: list[Sample] | None = None
     completion_ids: list[list[int]] = field(default_factory=list)
     finished: list[bool] = field(default_factory=list)
+    boxed: list[bool] = field(default_factory=list)
     whole: list[bool] = field(default_factory=list)
     invalid: list[int] = field(default_factory=list)
 
@@ -65,9 +67,16 @@ class Sampler:
     vocabulary: Vocabulary
     pad_token_id: int
     box_stop: BoxStop | None
+    string_stop: Stop | None
     rows: LocalRows | None = None
     run_number: int = 0
     _batches_drawn: tuple[int, int] = (0, 0)  # The step, and the generation batches drawn in it.
+
+    @property
+    def stop(self) -> Stop | None:
+        """What ends a completion besides an end-of-sequence token."""
+        both = self.box_stop and self.string_stop and AnyStop(self.box_stop, self.string_stop)
+        return both or self.box_stop or self.string_stop
 
     def start_run(self) -> None:
         self.run_number, self._batches_drawn = self.run_number + 1, (0, 0)
@@ -105,7 +114,7 @@ class Sampler:
             streams=[np.random.default_rng([*rows.seed, rows.calls, *key]) for key in keys],
             config=config,
             safe_logits=rows.safe_logits,
-            box_stop=self.box_stop,
+            box_stop=self.stop,
         )
 
     def engine_seeds(self, rows: LocalRows) -> Callable[[int], int]:
@@ -115,9 +124,9 @@ class Sampler:
         return lambda place: int(np.random.default_rng([*call, first + place]).integers(2**62))
 
     def cleaned(self, ids: Sequence[int]) -> list[int]:
-        """Whoever sampled it, a completion ends at the box and holds only ids that the model can embed."""
+        """Whoever sampled it, a completion ends at its stop and holds only ids that the model can embed."""
         kept = [token if 0 <= token < self.vocabulary.output_size else _Replaced(self.pad_token_id) for token in ids]
-        return kept[: self.box_stop.length(kept)] if self.box_stop else kept
+        return kept[: self.stop.length(kept)] if self.stop else kept
 
     def inspect(
         self, rows: LocalRows, completion_ids: list[list[int]], tool_mask: list[list[int]] | None, end_ids: list[int]
@@ -131,8 +140,9 @@ class Sampler:
             for row in map(zip, completion_ids, written)
         ]
         rows.invalid = [sum(before) - sum(after) for before, after in zip(written, valid, strict=True)]
-        if self.box_stop:
-            rows.finished = [self.box_stop.ends(last_turn(*row)) for row in zip(completion_ids, written, strict=True)]
+        if stops := [stop for stop in (self.box_stop, self.string_stop) if stop]:
+            ended = [[stop.ends(turn) for stop in stops] for turn in map(last_turn, completion_ids, written)]
+            rows.finished, rows.boxed = list(map(any, ended)), [bool(self.box_stop) and row[0] for row in ended]
         ends = zip(completion_ids, rows.finished or [False] * len(completion_ids), strict=True)
         rows.whole = [done or (ids[-1] in end_ids and not isinstance(ids[-1], _Replaced)) for ids, done in ends]
         return valid if tool_mask is not None or self.ranks.any(any(rows.invalid)) else None
@@ -154,7 +164,7 @@ class Sampler:
             figures = {f"completions/{name}_terminated_length": value for name, value in statistics.items()}
             self.live.log(figures | {"completions/clipped_ratio": 1 - len(ended) / len(everyone)}, replace=True)
         if self.box_stop:
-            self.live.log({"completions/boxed_stop_ratio": fmean(self.ranks.gather(rows.finished))})
+            self.live.log({"completions/boxed_stop_ratio": fmean(self.ranks.gather(rows.boxed))})
         if self.live.args.mask_truncated_completions:
             for key in batch.keys() & {"completion_mask", "tool_mask"}:
                 batch[key] = batch[key] * torch.tensor(rows.whole, device=batch[key].device)[:, None]

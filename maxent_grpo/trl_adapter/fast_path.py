@@ -22,6 +22,7 @@ from maxent_grpo.policies.wrappers import base_model, unwrapped
 from maxent_grpo.ranks import Ranks
 from maxent_grpo.training.obstacles import Obstacles, foreseen, uses_engine, why_not_plain_sampling
 from maxent_grpo.training.path import FastPath, Vocabulary
+from maxent_grpo.trl_adapter.generation_options import without_models_settings
 from maxent_grpo.trl_adapter.head import fused_head
 from maxent_grpo.trl_adapter.live import TrlTrainer
 
@@ -198,5 +199,6 @@ def _customised(trainer: TrlTrainer) -> Obstacles:
         return Obstacles()
     if _has_own_generate(trainer):
         return Obstacles(sampling="its generate method has been replaced")
-    config, _ = base_model(trainer.model)._prepare_generation_config(trainer.generation_config)
+    with without_models_settings(trainer):
+        config, _ = base_model(trainer.model)._prepare_generation_config(trainer.generation_config)
     return Obstacles(sampling=why_not_plain_sampling(config))

@@ -10,6 +10,7 @@ from maxent_grpo.config import GRPOConfig
 from maxent_grpo.errors import UserError
 from maxent_grpo.policies.box_stop import BoxStop
 from maxent_grpo.policies.multi_turn import Conversations
+from maxent_grpo.policies.string_stop import StringStop
 from maxent_grpo.policies.wrappers import has_adapter
 from maxent_grpo.ranks import Ranks
 from maxent_grpo.training.controls import Controls
@@ -37,6 +38,7 @@ from maxent_grpo.training.weights import Weigher
 from maxent_grpo.trl_adapter.arguments import Request, checked_vocabulary
 from maxent_grpo.trl_adapter.evaluation import TrlEvaluation, start_async_loop
 from maxent_grpo.trl_adapter.fast_path import PathChooser
+from maxent_grpo.trl_adapter.generation_options import stop_strings
 from maxent_grpo.trl_adapter.live import TrlLive, TrlTrainer
 from maxent_grpo.trl_adapter.loop import TrlLoop
 from maxent_grpo.trl_adapter.loss import TrlLoss
@@ -71,7 +73,8 @@ class Training:
         path, trl_loss = self.path, TrlLoss(trainer, stock)
 
         box_stop = BoxStop(tokenizer) if options.truncate_completions_at_first_boxed_answer else None
-        sampler = Sampler(live, ranks, vocabulary, tokenizer.pad_token_id, box_stop)
+        string_stop = StringStop(tokenizer, strings) if (strings := stop_strings(options)) else None
+        sampler = Sampler(live, ranks, vocabulary, tokenizer.pad_token_id, box_stop, string_stop)
         self.sampling = TrlSampling(trainer, stock, path, sampler)
         self.environments = None
         if request.environment:

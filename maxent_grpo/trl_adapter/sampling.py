@@ -50,8 +50,18 @@ class TrlSampling:
     inputs: list[DataRow] = field(default_factory=list)  # the rows of the last batch
 
     def sample_natively(self, inputs: list[DataRow]) -> Rewarded:
-        self.inputs = inputs
-        return sample_and_reward(self.trainer, self.stock, inputs)
+        """TRL's rollout as it is. Stop strings, on which it would fail, are ours to apply and to count as an end."""
+        trainer, self.inputs = self.trainer, inputs
+        if not self.sampler.string_stop:
+            return sample_and_reward(trainer, self.stock, inputs)
+        generate = functools.partial(self._generate_guarded, trainer._generate)
+        with (
+            self.sampler.sampling(inputs) as rows,
+            swapped(trainer, _generate=generate, mask_truncated_completions=False),
+        ):
+            rewarded = sample_and_reward(trainer, self.stock, inputs)
+        self.sampler.mask_truncated(rows, rewarded.batch)
+        return rewarded
 
     def sample_and_reward(self, inputs: list[DataRow]) -> Rewarded:
         """Relies on TRL's order: `_generate`, then masking and scoring, then `_calculate_rewards`."""
@@ -133,12 +143,8 @@ class TrlSampling:
 
     @contextmanager
     def _guarding_generate(self, rows: LocalRows) -> Iterator[None]:
-        """Give TRL's own call of `generate` our safe logits, vocabulary mask and boxed stop."""
-        size, box_stop, model = (
-            self.sampler.vocabulary.masked_size,
-            self.sampler.box_stop,
-            base_model(self.trainer.model),
-        )
+        """Give TRL's own call of `generate` our safe logits, vocabulary mask and stops."""
+        size, stop, model = self.sampler.vocabulary.masked_size, self.sampler.stop, base_model(self.trainer.model)
 
         def make_safe(module: Any, args: Any, output: Any) -> None:
             output.logits = rows.safe_logits(output.logits)
@@ -147,7 +153,7 @@ class TrlSampling:
             return scores.masked_fill(torch.arange(scores.size(-1), device=scores.device) >= (size or 0), -torch.inf)
 
         processors = LogitsProcessorList([mask_vocabulary] if size else [])
-        criteria = StoppingCriteriaList([box_stop.criteria()] if box_stop else [])
+        criteria = StoppingCriteriaList([stop.criteria()] if stop else [])
         generate = functools.partial(model.generate, logits_processor=processors, stopping_criteria=criteria)
         with model.register_forward_hook(make_safe), swapped(model, generate=generate):
             yield

@@ -31,7 +31,7 @@ class TrlText:
 
     @contextmanager
     def finding_end_of_turn(self) -> Iterator[None]:
-        """TRL's constructor adds the template's end-of-turn id if the first row is a conversation, its only such test."""
+        """TRL's constructor asks once if a row is a conversation: if so, it adds the template's end-of-turn id."""
 
         def has_turns(row: DataRow) -> bool:
             is_text = isinstance(row.get("prompt"), str) and self._corrects(row)

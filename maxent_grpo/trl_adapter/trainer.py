@@ -3,6 +3,7 @@
 import functools
 import inspect
 from concurrent.futures import Future
+from contextlib import nullcontext
 from typing import Any, cast
 
 import trl
@@ -13,6 +14,7 @@ from maxent_grpo.config import GRPOConfig
 from maxent_grpo.swapping import swapped
 from maxent_grpo.training.environments import environment_reward
 from maxent_grpo.trl_adapter import arguments, parts, vllm
+from maxent_grpo.trl_adapter.generation_options import generation_kwargs_for_trl, without_models_settings
 from maxent_grpo.trl_adapter.hub import Publisher
 from maxent_grpo.trl_adapter.live import TrlTrainer
 from maxent_grpo.trl_adapter.loop import Events
@@ -114,7 +116,10 @@ class MaxEntTrainer(ReportingTrainer):
         self._text = TrlText(self, self.options)
         # TRL would load its reference by name, which is wrong for a model that was built or changed in memory.
         without_reference = {} if self._is_native else {"beta": 0.0, "sync_ref_model": False}
-        with swapped(given["args"], **without_reference), self._text.finding_end_of_turn():
+        with (
+            swapped(given["args"], **without_reference, generation_kwargs=generation_kwargs_for_trl(self.options)),
+            self._text.finding_end_of_turn(),
+        ):
             super().__init__(**given)
         self.beta = given["args"].beta
         self._parts = parts.Training(self, self._reporting, request)
@@ -160,7 +165,8 @@ class MaxEntTrainer(ReportingTrainer):
         return prompt_ids, completion_ids, tool_mask, completions, *rest
 
     def _generate_single_turn(self, prompt_ids: list[list[int]], *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        return self._parts.sampling.single_turn(prompt_ids, *args, **kwargs)
+        with nullcontext() if self._is_native else without_models_settings(self):
+            return self._parts.sampling.single_turn(prompt_ids, *args, **kwargs)
 
     def _calculate_rewards(self, inputs: Any, *args: Any, **kwargs: Any) -> Tensor:
         self._text.complete_rows(inputs)

@@ -258,3 +258,22 @@ def test_with_top_p_rows_are_packed_and_the_gradient_is_trls(tmp_path, sampling,
     assert relative_error(update(ours), update(stock)) < 1e-3
     assert set(batch_sizes) == {1}
     assert logged(ours, "sampling/importance_sampling_ratio/mean") == pytest.approx([1.0], abs=1e-4)
+
+
+@pytest.mark.parametrize("mode", ["colocate", "server"])
+def test_stop_strings_reach_vllm_under_its_own_name_and_count_as_an_end(tmp_path, monkeypatch, mode):
+    asked = []
+    for owner in (Engine, Client):
+
+        def generate(self, *args, stock=owner.generate, **options):
+            asked.append(options.get("generation_kwargs") or vars(options["sampling_params"][0]))
+            return stock(self, *args, **options)
+
+        monkeypatch.setattr(owner, "generate", generate)
+    options = {"generation_kwargs": {"stop_strings": ["</answer>", "at all"]}, "mask_truncated_completions": True}
+    trainer = vllm_trainer(tmp_path, vllm_mode=mode, **options)
+    trainer.train()
+    assert (asked[0]["stop"], asked[0]["include_stop_str_in_output"]) == (["</answer>", "at all"], True)
+    assert "stop_strings" not in asked[0]
+    assert {"no idea at all", "<answer>1</answer>"} <= set(trainer._logs["completion"])
+    assert logged(trainer, "completions/clipped_ratio") == [0]
