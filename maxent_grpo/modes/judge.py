@@ -26,6 +26,7 @@ class JudgeOptions(Protocol):
     mode_clusters: str | None
     mode_embedding_model: str
     mode_similarity: float
+    answer_pattern: str | None
 
 
 class Verdict(NamedTuple):
@@ -133,6 +134,7 @@ class Judge:
             mode_clusters=self.options.mode_clusters,
             embedding_model=self.options.mode_embedding_model,
             similarity=self.options.mode_similarity,
+            answer_pattern=self.options.answer_pattern,
         )
 
     @property

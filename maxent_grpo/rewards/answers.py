@@ -39,9 +39,11 @@ def completion_text(completion: str | Mapping[str, Any] | Sequence[Mapping[str, 
     return f"<think>{reasoning}</think>{content}" if reasoning else content
 
 
-def marked_answer(text: str) -> str | None:
-    """The last box outside the reasoning, else the last `<answer>`."""
+def marked_answer(text: str, pattern: str | None = None) -> str | None:
+    """The last box outside the reasoning, else the last `<answer>`; or what `pattern` finds there."""
     text = conclusion(text)
+    if pattern:
+        return _matched_answer(text, pattern)
     if boxes := find_boxes(text):
         return boxes[-1].content(text)
     tags = _find_tags(text)

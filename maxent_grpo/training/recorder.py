@@ -97,7 +97,9 @@ class Recorder:
         first, size, functions = self.ranks.index * len(inputs), self.live.group_size, self.judge.functions
         keys = [None if row.source is None else declared_mode_key(functions[row.source]) for row in rows]
         answers = self.ranks.gather(
-            key(completion_text(completion), data) if callable(key) else marked_answer(reply_text(completion, data))
+            key(completion_text(completion), data)
+            if callable(key)
+            else marked_answer(reply_text(completion, data), data.get("answer_pattern"))
             for key, completion, data in zip(keys[first:], completions, inputs, strict=False)
         )
         clusters = []
