@@ -12,7 +12,6 @@ from trl.trainer import grpo_trainer
 from maxent_grpo.config import GRPOConfig
 from maxent_grpo.data.chat_frame import ChatFrame
 from maxent_grpo.rewards.answers import REASONING_CLOSES, completion_text
-from maxent_grpo.rewards.marks import is_built_in
 from maxent_grpo.rewards.replies import ReplyDecoder, opened_reasoning
 from maxent_grpo.swapping import swapped
 from maxent_grpo.training.ports import DataRow
@@ -53,7 +52,7 @@ class TrlText:
         self, prompt_ids: list[list[int]], ids: list[list[int]], tool_mask: list[list[int]] | None, decoded: list[Any]
     ) -> list[Any]:
         """TRL's completions with the special tags that it dropped. It notes what the template opened for each."""
-        if self.options.method.is_native and not any(map(is_built_in, self.trainer.reward_funcs)):
+        if self.options.method.is_native and not any(map(_is_ours, self.trainer.reward_funcs)):
             self._openings = []
             return decoded
         tokenizer, completions = self.trainer._tokenizer, []
@@ -96,3 +95,7 @@ class TrlText:
 
 def _ends_in(text: str, prefill: Any) -> bool:
     return isinstance(prefill, str) and bool(prefill) and text.endswith(prefill)
+
+
+def _is_ours(function: Any) -> bool:
+    return str(getattr(getattr(function, "func", function), "__module__", "")).startswith("maxent_grpo.")
