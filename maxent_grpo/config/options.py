@@ -217,6 +217,9 @@ class Options:
         None, "A regular expression whose first group is the answer, for marks that the accuracy grader does not know."
     )
     eval_temperature: float | None = reporting(None, "Sampling temperature in evaluation, if it differs.", above=0)
+    eval_temperatures: list[float] | None = reporting(
+        None, "Also evaluate at each of these temperatures, to tell what training did from what colder sampling does."
+    )
     greedy_eval_enabled: bool = reporting(False, "Also evaluate one greedy completion per prompt.")
     eval_greedy_only_enabled: bool = reporting(False, "Evaluate the greedy completion and sample nothing else.")
     verdict_metric: str | None = reporting(

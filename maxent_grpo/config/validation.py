@@ -63,6 +63,8 @@ def check_values(config: Resolved) -> None:
             setattr(config, name, str(value).strip().lower())
         elif isinstance(value, float) or rules.keys() & {"at_least", "above"}:
             _check_range(name, value, rules)
+    for temperature in config.eval_temperatures or []:
+        _check_range("eval_temperatures", temperature, {"above": 0})
     if isinstance(text := config.reward_part_weights, str):  # as HfArgumentParser passes a mapping
         config.reward_part_weights = _mapping("reward_part_weights", text)
     if isinstance(config.mode_key, str) and ":" not in config.mode_key:
@@ -229,6 +231,10 @@ def _sampling_rules(config: Resolved) -> Rules:
     yield (
         not all(isinstance(stop, str) and stop for stop in (stops if isinstance(stops, list | tuple) else [stops])),
         f"generation_kwargs: stop_strings must be a list of texts, none of them empty, not {stops!r}. Quote a number.",
+    )
+    yield (
+        config.eval_temperatures and config.eval_greedy_only_enabled,
+        "eval_greedy_only_enabled samples nothing, and eval_temperatures asks for samples. Keep one.",
     )
     own_sampler = "environment" if config.environment is not None else f"policy_type: {config.policy_type}"
     if config.environment is not None or config.policy_type != "causal":

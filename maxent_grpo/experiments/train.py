@@ -85,8 +85,7 @@ def _train(
         if trainer.stop_signal is not None:
             return trainer.stop_signal
         _save_model(trainer, settings)  # first, so that a fault in the last evaluation cannot cost the model
-        evaluated = _is_evaluated(trainer.state.log_history, trainer.state.global_step)
-        is_due = plan.eval_sets and (config.load_best_model_at_end or not evaluated)
+        is_due = plan.eval_sets and not _is_evaluated(trainer.state.log_history, trainer.state.global_step)
         if is_due and not trainer._parts.stopping.unless_stopped(trainer.evaluate):
             trainer._parts.stopping.note_interruption("the model")
             return trainer.stop_signal

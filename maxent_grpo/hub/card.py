@@ -12,6 +12,7 @@ from typing import Any
 from huggingface_hub import ModelCardData
 
 from maxent_grpo.runs import record
+from maxent_grpo.runs.evaluations import best_step
 from maxent_grpo.runs.model_files import model_files
 from maxent_grpo.runs.reading import Run, load_run
 
@@ -109,11 +110,11 @@ def _hub_id(name: object) -> str | None:
 
 
 def _evaluation(run: Run) -> str:
-    """The first and the last evaluation, side by side."""
+    """The first evaluation and that of the saved model, side by side."""
     evaluated = [step for step, line in run.metrics.items() if any(map(_FIGURE.match, line))]
     if not evaluated:
         return "The model has not been evaluated."
-    steps = sorted({evaluated[0], evaluated[-1]})
+    steps = sorted({evaluated[0], best if (best := best_step(run)) and best in evaluated else evaluated[-1]})
     rows = [["metric", *(f"step {step}" for step in steps)], ["---", *("---:" for _ in steps)]]
     for key in filter(_FIGURE.match, run.metrics[steps[-1]]):
         values = (run.metrics[step].get(key) for step in steps)

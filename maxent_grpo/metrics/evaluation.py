@@ -51,3 +51,9 @@ def evaluation_metrics(entries: Sequence[Entry]) -> dict[str, float]:
     suffixes = {"", *(f"_{entry['benchmark']}" for entry in entries if entry["benchmark"] is not None)}
     counts = {f"pcmd_prompts{suffix}": len(values[f"pcmd{suffix}"]) for suffix in sorted(suffixes)}
     return metrics | (counts if any(entry["samples"] for entry in entries) else {})
+
+
+def temperature_metrics(name: str, entries: Sequence[Entry]) -> dict[str, float]:
+    """The figures of one of `eval_temperatures`, under its name. Greedy ones belong to no temperature."""
+    metrics = evaluation_metrics(entries)
+    return {f"{name}/{key}": value for key, value in metrics.items() if not key.startswith("greedy/")}

@@ -71,6 +71,11 @@ def saved_evaluations(run: Run) -> list[SavedEvaluation]:
     return sorted(found, key=lambda saved: (saved.step, not saved.is_main, saved.temperature or 0))
 
 
+def temperature_tag(temperature: float) -> str:
+    """What follows `eval_` in the names of the files and metrics of one of `eval_temperatures`."""
+    return f"T{float(temperature)}"
+
+
 def best_step(run: Run) -> int | None:
     """The step whose weights `load_best_model_at_end` kept, or None if the run kept its last."""
     return run.state.get("best_step")

@@ -63,7 +63,7 @@ class RunFiles:
 
     def log(self, event: dict[str, Any]) -> None:
         """Append a line, after any that a full disk has held up."""
-        self._unwritten += _dumps(event) + "\n"
+        self._unwritten += strict_json(event) + "\n"
         with self.sparing_the_run("metrics.jsonl"):
             if not (self._owns_metrics and self._metrics.exists()):
                 record.claim(self.folder, self._metrics.name)
@@ -93,7 +93,7 @@ class RunFiles:
         present = {_kind(event) for event in events}
         events = sorted([*events, *(event for event in known if _kind(event) not in present)], key=_kind)
         kept = [event for event in events if _stands(event, step, evaluates_again)]
-        write_file(self.folder, self._metrics.name, "".join(_dumps(event) + "\n" for event in kept))
+        write_file(self.folder, self._metrics.name, "".join(strict_json(event) + "\n" for event in kept))
         self._unwritten = ""
         record.delete(self.folder, step_files_after(record.own_files(self.folder), step))
 
@@ -112,20 +112,16 @@ class RunFiles:
 
     def write_status(self, method: str, status: str, step: int, max_steps: int, **extra: Any) -> None:
         fields = {"method": method, "status": status, "step": step, "max_steps": max_steps}
-        self._write("run.json", _dumps({"format_version": FORMAT_VERSION, **fields, **extra}))
+        self._write("run.json", strict_json({"format_version": FORMAT_VERSION, **fields, **extra}))
 
     def amend_status(self, **fields: Any) -> None:
         if state := read_json(self.folder / "run.json"):
             if "status" in fields:
                 state.pop("error", None)
-            self._write("run.json", _dumps(state | fields))
-
-    def write_evaluation(self, prefix: str, step: int, prompts: list[dict[str, Any]]) -> None:
-        content = {"format_version": FORMAT_VERSION, "step": step, "prompts": prompts}
-        self._write(f"evaluations/{_step_file(prefix, step)}", _dumps(content))
+            self._write("run.json", strict_json(state | fields))
 
     def write_table(self, key: str, step: int, rows: list[list[Any]]) -> None:
-        self._write(f"rich_completions/{_step_file(key, step)}", _dumps({"columns": COLUMNS, "data": rows}))
+        self._write(f"rich_completions/{step_file(key, step)}", strict_json({"columns": COLUMNS, "data": rows}))
 
     def _write(self, name: str, text: str) -> None:
         with self.sparing_the_run(name.partition("/")[0]):
@@ -137,7 +133,7 @@ def one_line(error: BaseException) -> str:
     return redacted(" ".join(f"{type(error).__name__}: {error}".split()))[:500]
 
 
-def _step_file(key: str, step: int) -> str:
+def step_file(key: str, step: int) -> str:
     return re.sub(r"[^\w.-]", "_", key) + f"_step_{step:06d}.json"
 
 
@@ -151,7 +147,7 @@ def _stands(event: dict[str, Any], step: int, evaluates_again: bool) -> bool:
     return event["step"] <= step and "train_runtime" not in event and not repeated
 
 
-def _dumps(value: Any) -> str:
+def strict_json(value: Any) -> str:
     return json.dumps(_strict(value), allow_nan=False, default=str)
 
 

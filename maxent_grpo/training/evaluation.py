@@ -1,13 +1,15 @@
-"""Evaluation in which each prompt counts exactly once, and which leaves training as it found it."""
+"""Evaluation in which each prompt counts exactly once, and which leaves training as it found it.
+
+Completions go to the disk batch by batch. Only each prompt's counts stay in memory.
+"""
 
 import math
 import random
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sized
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from statistics import fmean
-from typing import Protocol
+from itertools import islice
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -15,21 +17,23 @@ from transformers import set_seed
 
 from maxent_grpo.config import GRPOConfig
 from maxent_grpo.errors import UserError
-from maxent_grpo.metrics.evaluation import Entry, evaluation_metrics, valid_answers
-from maxent_grpo.metrics.modes import mode_counts
+from maxent_grpo.metrics.evaluation import Entry, evaluation_metrics, temperature_metrics
+from maxent_grpo.metrics.pooling import BatchFigures, RewardFigures
 from maxent_grpo.ranks import Ranks
+from maxent_grpo.runs.evaluation_writer import EvaluationWriter
+from maxent_grpo.runs.evaluations import temperature_tag
+from maxent_grpo.training.entries import Given, new_entry, with_greedy, with_samples, without_texts
 from maxent_grpo.training.journal import Journal
 from maxent_grpo.training.ports import DataRow, Live
 from maxent_grpo.training.recorder import Recorder
 from maxent_grpo.training.rollout import Row
 
-_BENCHMARK_COLUMNS = ("benchmark", "benchmark_id", "eval_benchmark_id")
-_PER_TOKEN_METRICS = ("entropy", "kl")
+Sets = dict[str | None, Collection[DataRow]]
+GREEDY = 0.0
 
 
-@dataclass
-class Chunk:
-    """Prompts that are sampled together, and what came of them.
+class Chunk(NamedTuple):
+    """Prompts that are sampled together.
 
     `first` is the number of prompts before them, `local_rows` this rank's share of their repeats.
     """
@@ -38,18 +42,40 @@ class Chunk:
     prompts: list[DataRow]
     first: int
     local_rows: list[DataRow]
-    groups: list[list[Row]] = field(default_factory=list)
-    figures: dict[str, float] = field(default_factory=dict)
+
+
+class Predicted(NamedTuple):
+    """What TRL logged for a chunk, and what the rewards were handed for this rank's rows."""
+
+    figures: dict[str, float]
+    given: list[Given]
 
 
 class Predicting(Protocol):
     """TRL's side of one evaluation."""
 
-    def decoding(self, temperature: float | None) -> AbstractContextManager[None]:
-        """Sample at this temperature. None is that of training, and 0 takes one greedy row for each prompt."""
+    @property
+    def temperature(self) -> float:
+        """That of training."""
 
-    def predict(self, chunks: list[Chunk], done: Callable[[Chunk, dict[str, float]], None]) -> None:
-        """Run each chunk through TRL's prediction step, and hand `done` what that logged."""
+    def decoding(self, temperature: float) -> AbstractContextManager[None]:
+        """Sample at this temperature. `GREEDY` takes one greedy row for each prompt."""
+
+    def predict(self, chunks: Iterator[Chunk], count: int, done: Callable[[Chunk, Predicted], None]) -> None:
+        """Run each of the `count` chunks through TRL's prediction step, and hand `done` what came of it."""
+
+
+@dataclass
+class _Pass:
+    """What stays of one pass over the sets."""
+
+    rewards: RewardFigures
+    batches: BatchFigures = field(default_factory=BatchFigures)
+    entries: list[Entry] = field(default_factory=list)
+
+    def figures(self) -> dict[str, float]:
+        pooled = self.batches.pooled() | self.rewards.pooled()
+        return {"loss": math.nan} | {name: value for name, value in pooled.items() if not math.isnan(value)}
 
 
 @dataclass
@@ -60,113 +86,89 @@ class Evaluator:
     recorder: Recorder
     journal: Journal
 
-    def evaluate(
-        self, sets: dict[str | None, Iterable[DataRow]], prefix: str, loop: Predicting
-    ) -> tuple[dict[str, float], int]:
+    def evaluate(self, given_sets: dict[str | None, Any], prefix: str, trl: Predicting) -> tuple[dict[str, float], int]:
         """The metrics, and the number of prompts."""
+        sets: Sets = {name: rows if isinstance(rows, Sized) else list(rows) for name, rows in given_sets.items()}
+        if not any(map(len, sets.values())):
+            raise UserError("The evaluation set has no rows.")
         only_greedy = self.options.eval_greedy_only_enabled
-        sampled = [] if only_greedy else self._sample(sets, loop, self.options.eval_temperature)
-        greedy = self._sample(sets, loop, 0.0) if only_greedy or self.options.greedy_eval_enabled else []
-        entries = _entries(sampled, greedy)
-        if files := self.journal.files:
-            files.write_evaluation(prefix, self.live.step, entries)
-        figures = self._pooled(sampled or greedy) | evaluation_metrics(entries)
-        return {f"{prefix}_{name}": value for name, value in figures.items()}, len(entries)
+        main = GREEDY if only_greedy else self.options.eval_temperature or trl.temperature
+        writer = self._writer(prefix, main)
+        first = self._run_pass(sets, trl, main, writer)
+        entries = first.entries
+        if self.options.greedy_eval_enabled and not only_greedy:
+            entries = self._run_pass(sets, trl, GREEDY, writer, writer.written() or first.entries).entries
+        metrics = {f"{prefix}_{name}": value for name, value in (first.figures() | evaluation_metrics(entries)).items()}
 
-    def _sample(
-        self, sets: dict[str | None, Iterable[DataRow]], loop: Predicting, temperature: float | None
-    ) -> list[Chunk]:
-        def keep(chunk: Chunk, figures: dict[str, float]) -> None:
-            chunk.groups, chunk.figures = (
-                list(map(self.recorder.latest[False].group, range(len(chunk.prompts)))),
-                figures,
-            )
+        for temperature in dict.fromkeys(self.options.eval_temperatures or []):
+            name, other = f"{prefix}_{temperature_tag(temperature)}", first
+            if temperature != main:
+                with own_random_stream(self.live.args.seed + self.ranks.index):  # whichever others are listed
+                    other = self._run_pass(sets, trl, temperature, self._writer(name, temperature))
+            metrics |= temperature_metrics(name, other.entries)
+        return metrics, len(entries)
 
-        with loop.decoding(temperature):
-            if not (chunks := list(self._chunks(sets))):
-                raise UserError("The evaluation set has no rows.")
-            loop.predict(chunks, keep)
-        return chunks
+    def _writer(self, name: str, temperature: float) -> EvaluationWriter:
+        header = {"temperature": temperature or None, "reward_names": [reward.name for reward in self.live.rewards]}
+        return EvaluationWriter(self.journal.files, name, self.journal.step_of_weights, header)
 
-    def _chunks(self, sets: dict[str | None, Iterable[DataRow]]) -> Iterator[Chunk]:
+    def _run_pass(
+        self,
+        sets: Sets,
+        trl: Predicting,
+        temperature: float,
+        writer: EvaluationWriter,
+        earlier: Iterable[Entry] = (),
+    ) -> _Pass:
+        """Sample every prompt, and write its entry. A greedy pass adds to the `earlier` entries."""
+        result, waiting = _Pass(RewardFigures([reward.name for reward in self.live.rewards])), iter(earlier)
+        reads_whole_row = self.options.policy_type == "embeddings" or self.options.environment is not None
+
+        def keep(chunk: Chunk, predicted: Predicted) -> None:
+            groups = self._groups(chunk, predicted)
+            for index, (data, (rows, given)) in enumerate(zip(chunk.prompts, groups, strict=True), chunk.first):
+                entry = next(waiting, None) or new_entry(index, chunk.set_name, data, reads_whole_row=reads_whole_row)
+                entry = (
+                    with_greedy(entry, rows[0], given[0]) if temperature == GREEDY else with_samples(entry, rows, given)
+                )
+                writer.add(entry)
+                result.entries.append(without_texts(entry))
+                for row in rows:
+                    result.rewards.add(row.reward, row.rewards)
+            of_set = {} if chunk.set_name is None else {f"{chunk.set_name}_loss": predicted.figures["loss"]}
+            tokens = sum(len(row.tokens) for rows, _ in groups for row in rows)
+            result.batches.add(predicted.figures | of_set, len(chunk.prompts), tokens)
+
+        with trl.decoding(temperature), writer.writing():
+            count = sum(math.ceil(len(rows) / self._chunk_size) for rows in sets.values())
+            trl.predict(self._chunks(sets), count, keep)
+        return result
+
+    def _groups(self, chunk: Chunk, predicted: Predicted) -> list[tuple[list[Row], list[Given]]]:
+        rollout, size = self.recorder.latest[False], self.live.group_size
+        given = self.ranks.gather(predicted.given)
+        return [(rollout.group(n), given[n * size : (n + 1) * size]) for n in range(len(chunk.prompts))]
+
+    @property
+    def _unit(self) -> int:
+        """The fewest prompts whose rows can be split evenly over the ranks."""
+        return self.ranks.count // math.gcd(self.live.group_size, self.ranks.count)
+
+    @property
+    def _chunk_size(self) -> int:
+        fitting = self.live.args.per_device_eval_batch_size * self.ranks.count // self.live.group_size
+        return max(1, fitting // self._unit) * self._unit
+
+    def _chunks(self, sets: Sets) -> Iterator[Chunk]:
         """Whole groups, split evenly over the ranks. Repeats of the last prompt fill a gap, and are not counted."""
-        size, ranks, rank = self.live.group_size, self.ranks.count, self.ranks.index
-        unit = ranks // math.gcd(size, ranks)
-        count = max(unit, self.live.args.per_device_eval_batch_size * ranks // size // unit * unit)
-        first = 0
+        size, rank, first = self.live.group_size, self.ranks.index, 0
         for name, dataset in sets.items():
-            rows = list(dataset)
-            for start in range(0, len(rows), count):
-                prompts = rows[start : start + count]
-                repeats = [row for row in prompts + prompts[-1:] * (-len(prompts) % unit) for _ in range(size)]
-                share = len(repeats) // ranks
-                yield Chunk(name, prompts, first + start, repeats[rank * share : (rank + 1) * share])
-            first += len(rows)
-
-    def _pooled(self, chunks: list[Chunk]) -> dict[str, float]:
-        """TRL's figures over the whole set. It would give a short last batch the weight of a full one."""
-        measured = defaultdict(list)
-        for chunk in chunks:
-            tokens = max(1, sum(len(row.tokens) for group in chunk.groups for row in group))
-            for name, value in chunk.figures.items():
-                if not math.isnan(value):
-                    measured[name].append((value, tokens if name in _PER_TOKEN_METRICS else len(chunk.prompts)))
-            if chunk.set_name is not None:
-                measured[f"{chunk.set_name}_loss"].append((chunk.figures["loss"], len(chunk.prompts)))
-        figures = {name: _pool(name, pairs) for name, pairs in measured.items()}
-        rows = [row for chunk in chunks for group in chunk.groups for row in group]
-        figures["reward_std"] = _std(torch.tensor([row.reward for row in rows], dtype=torch.float64))
-        columns = torch.tensor([row.rewards for row in rows], dtype=torch.float64).T
-        for (_, name, _), column in zip(self.live.rewards, columns, strict=True):
-            figures |= {f"rewards/{name}/mean": column.nanmean().item(), f"rewards/{name}/std": _std(column)}
-        return {"loss": math.nan} | {name: value for name, value in figures.items() if not math.isnan(value)}
-
-
-def _std(values: torch.Tensor) -> float:
-    scored = values[~values.isnan()]
-    return scored.std().item() if len(scored) > 1 else math.nan
-
-
-def _pool(name: str, pairs: list[tuple[float, int]]) -> float:
-    values, weights = zip(*pairs, strict=True)
-    words = name.replace("/", "_").split("_")
-    if name.startswith("rewards/") or not {"min", "max", "count"} & set(words):
-        return fmean(values, weights)
-    return min(values) if "min" in words else max(values) if "max" in words else sum(values)
-
-
-def _entries(sampled: list[Chunk], greedy: list[Chunk]) -> list[Entry]:
-    """One entry for each prompt, in the order of the data."""
-    prompts = [(chunk.set_name, prompt) for chunk in sampled or greedy for prompt in chunk.prompts]
-    groups = [group for chunk in sampled for group in chunk.groups] or [[] for _ in prompts]
-    best: list[Row | None] = [group[0] for chunk in greedy for group in chunk.groups] or [None for _ in prompts]
-    return [
-        _entry(index, name, prompt, group, row)
-        for index, ((name, prompt), group, row) in enumerate(zip(prompts, groups, best, strict=True))
-    ]
-
-
-def _entry(index: int, set_name: str | None, data: DataRow, group: list[Row], greedy: Row | None) -> Entry:
-    names = [set_name, *(data.get(column) for column in _BENCHMARK_COLUMNS)]
-    shown = group or ([greedy] if greedy else [])
-    rewards = [row.reward for row in shown if not math.isnan(row.reward)]
-    counts = mode_counts(row.mode for row in group)
-    return {
-        "index": index,
-        "benchmark": next((str(name) for name in names if name not in (None, "")), None),
-        "prompt": shown[0].prompt,
-        "samples": len(group),
-        "successes": sum(row.success for row in group),
-        "distinct": len(counts),
-        "mode_counts": counts,
-        "num_valid_answers": valid_answers(data),
-        "reward": fmean(rewards) if rewards else None,
-        "greedy_success": greedy.success if greedy else None,
-        "greedy_reward": greedy.reward if greedy and not math.isnan(greedy.reward) else None,
-        "completions": [
-            {"text": row.completion, "reward": row.reward, "success": row.success, "mode": row.mode} for row in shown
-        ],
-    }
+            rows = iter(dataset)
+            while prompts := list(islice(rows, self._chunk_size)):
+                repeats = [row for row in prompts + prompts[-1:] * (-len(prompts) % self._unit) for _ in range(size)]
+                share = len(repeats) // self.ranks.count
+                yield Chunk(name, prompts, first, repeats[rank * share : (rank + 1) * share])
+                first += len(prompts)
 
 
 @contextmanager

@@ -34,6 +34,7 @@ class Journal:
     _files: RunFiles | None = None
     _max_steps: int = 0
     _is_under_way: bool = False
+    _best_step: int | None = None
 
     @property
     def folder(self) -> Path:
@@ -45,6 +46,17 @@ class Journal:
         if self.live.args.should_save and (self._files is None or self._files.folder != self.folder):
             self._files = RunFiles(self.folder)
         return self._files
+
+    @property
+    def step_of_weights(self) -> int:
+        """The step that the model's weights are from, under which its evaluations are filed."""
+        return self._best_step or self.live.step
+
+    def note_best_loaded(self, step: int | None) -> None:
+        """`load_best_model_at_end` has put the weights of this step in place of the last."""
+        self._best_step = step
+        if files := self.files:
+            files.amend_status(best_step=step)
 
     @contextmanager
     def keeping(self) -> Iterator[None]:
@@ -80,7 +92,7 @@ class Journal:
                 keep_lines = None if self.live.step else self._lines_logged
                 files.rewind(self.live.step, evaluates_again=evaluates_again, keep_lines=keep_lines, known=logged)
                 files.write_recipe(self.live.recipe)
-        self._max_steps, self._is_under_way = max_steps, True
+        self._max_steps, self._is_under_way, self._best_step = max_steps, True, None
         self.write_status("running")
 
     def end(self, status: str, **extra: Any) -> None:
@@ -91,6 +103,10 @@ class Journal:
         if files := self.files:
             if saved := history.saved_step(self.folder):
                 extra["saved_step"] = saved
+            if self._best_step and status != "interrupted":
+                extra["best_step"] = self._best_step
+            if self._max_steps:
+                extra["processes"] = self.ranks.count
             files.write_status(self.options.method_name(), status, self.live.step, self._max_steps, **extra)
 
     @contextmanager
@@ -115,7 +131,7 @@ class Journal:
         if files := self.files:
             if not (files.folder / "recipe.yaml").exists():
                 files.write_recipe(self.live.recipe)
-            files.log(event)
+            files.log(event | {"step": self._best_step} if self._best_step else event)
             self._lines_logged += 1
 
     def table_rows(

@@ -39,6 +39,8 @@ class Scorer:
         has_gaps = self.options.policy_type == "causal" and (batch["completion_mask"].int().diff(dim=1) > 0).any()
         if (policy := self.path.policy) is None or not self.path.scores_in(batch) or has_gaps:
             return self.trl.score(model, batch, reference=reference)
+        if not self.live.training and len(batch[ROW]) > self.live.args.per_device_eval_batch_size:
+            return self.score_without_grad(model, batch, rollout, reference=reference)
         pairs, groups = token_pairs(batch), (batch[ROW] // rollout.group_size).tolist()
         prompts = [
             Prompt(prompt, rollout.data[group] if rollout.data else None)

@@ -12,11 +12,12 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from transformers.trainer_utils import EvalLoopOutput
 from trl.models import prepare_deepspeed
-from trl.trainer.utils import is_async_callable, start_event_loop_in_daemon
+from trl.trainer.utils import is_async_callable, redact_secrets, start_event_loop_in_daemon
 
 from maxent_grpo.errors import UserError
 from maxent_grpo.swapping import swapped
-from maxent_grpo.training.evaluation import Chunk, Evaluator, own_random_stream
+from maxent_grpo.training.entries import Given
+from maxent_grpo.training.evaluation import GREEDY, Chunk, Evaluator, Predicted, own_random_stream
 from maxent_grpo.trl_adapter.live import TrlLive, TrlTrainer
 from maxent_grpo.trl_adapter.names import reward_name
 
@@ -89,41 +90,55 @@ class _Predicting:
     live: TrlLive
     stock_loop: Callable[[Any], Any]
 
+    @property
+    def temperature(self) -> float:
+        return self.live.trainer.temperature
+
     @contextmanager
-    def decoding(self, temperature: float | None) -> Iterator[None]:
+    def decoding(self, temperature: float) -> Iterator[None]:
         """Log-probabilities stay those of training's temperature."""
         trainer = self.live.trainer
         with ExitStack() as stack:
-            if temperature == 0:
+            if temperature == GREEDY:
                 stack.enter_context(swapped(trainer, num_generations_eval=1))
-            if temperature not in (None, trainer.temperature) and trainer.use_vllm:
+            if temperature != trainer.temperature and trainer.use_vllm:
                 stack.enter_context(
                     swapped(trainer.vllm_generation, temperature=temperature, return_sampling_mask=False)
                 )
-            elif temperature not in (None, trainer.temperature):
+            elif temperature != trainer.temperature:
                 config = copy.copy(trainer.generation_config)
                 greedy = {"do_sample": False, "temperature": 1.0, "top_k": 50, "top_p": 1.0, "min_p": None}
-                vars(config).update({"temperature": temperature} if temperature else greedy)
+                vars(config).update({"temperature": float(temperature)} if temperature else greedy)
                 stack.enter_context(swapped(trainer, generation_config=config))
             yield
 
-    def predict(self, chunks: list[Chunk], done: Callable[[Chunk, dict[str, float]], None]) -> None:
+    def predict(self, chunks: Iterator[Chunk], count: int, done: Callable[[Chunk, Predicted], None]) -> None:
         """The loop prepares the model, and calls `prediction_step` once for each item of its data loader."""
         trainer = self.live.trainer
-        waiting, stock_predict = iter(chunks), trainer.prediction_step
+        stock_predict, calculate, given = trainer.prediction_step, trainer._calculate_rewards, list[Given]()
+
+        def keep_arguments(rows: Any, prompts: Any, completions: Any, ids: Any, *args: Any, **kwargs: Any) -> Any:
+            prompted = [{**row, "prompt": prompt} for row, prompt in zip(rows, prompts, strict=True)]
+            copies = list(map(Given.of, prompted, completions, ids))
+            rewards = calculate(rows, prompts, completions, ids, *args, **kwargs)
+            for each, before, row in zip(copies, prompted, rows, strict=True):  # the call itself adds columns
+                each.columns.update(Given.of({key: row[key] for key in row if key not in before}, "", []).columns)
+            given[:] = [each.redacted(redact_secrets) for each in copies]
+            return rewards
 
         def predict_chunk(model: Any, _: Any, *args: Any, **kwargs: Any) -> Any:
-            chunk = next(waiting)
-            with swapped(self.live, first_prompt=chunk.first):
+            chunk = next(chunks)
+            with swapped(self.live, first_prompt=chunk.first), swapped(trainer, _calculate_rewards=keep_arguments):
                 # Rows of their own, as a data loader gives: tools, environments and rewards may change them.
                 loss, _, _ = stock_predict(model, list(map(copy.deepcopy, chunk.local_rows)), *args, **kwargs)
             figures = {name: fmean(values) for name, values in trainer._metrics["eval"].items() if values}
             trainer._metrics["eval"].clear()
-            done(chunk, figures | {"loss": trainer.accelerator.reduce(loss.float(), "mean").item()})
-            return loss, None, None
+            figures["loss"] = trainer.accelerator.reduce(loss.float(), "mean").item()
+            done(chunk, Predicted(figures, given))
+            return None, None, None  # no loss, which the loop would keep for every batch
 
         with swapped(trainer, prediction_step=predict_chunk):
-            self.stock_loop([{} for _ in chunks])
+            self.stock_loop([{}] * count)
 
 
 def start_async_loop(trainer: TrlTrainer) -> None:

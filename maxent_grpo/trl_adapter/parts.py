@@ -47,6 +47,7 @@ from maxent_grpo.trl_adapter.resuming import TrlResuming
 from maxent_grpo.trl_adapter.sampling import TrlSampling
 from maxent_grpo.trl_adapter.saving import TrlSaving
 from maxent_grpo.trl_adapter.scoring import TrlScoring
+from maxent_grpo.trl_adapter.slices import Slices
 from maxent_grpo.trl_adapter.stopping import TrlStopping
 
 
@@ -59,6 +60,7 @@ class Reporting:
         self.stock, self.live, self.ranks = stock, TrlLive(trainer, recipe), Ranks()
         self.recorder = Recorder(options, self.live, self.ranks, redact_secrets, ModeWatch(options, self.ranks))
         self.journal = Journal(options, self.live, self.ranks)
+        self.slices = Slices(trainer)
         evaluator = Evaluator(options, self.live, self.ranks, self.recorder, self.journal)
         self.evaluation = TrlEvaluation(trainer, stock, self.live, evaluator)
 
@@ -75,6 +77,7 @@ class Training:
         box_stop = BoxStop(tokenizer) if options.truncate_completions_at_first_boxed_answer else None
         string_stop = StringStop(tokenizer, strings) if (strings := stop_strings(options)) else None
         sampler = Sampler(live, ranks, vocabulary, tokenizer.pad_token_id, box_stop, string_stop)
+        reporting.slices.sampler = sampler
         self.sampling = TrlSampling(trainer, stock, path, sampler)
         self.environments = None
         if request.environment:

@@ -176,8 +176,10 @@ class TrlResuming:
     def load_best_weights(self) -> None:
         trainer, is_sharded = self.trainer, self.trainer.is_fsdp_enabled or self.trainer.is_deepspeed_enabled
         if isinstance(base_model(trainer.model), EmbeddingFedModel) and not is_sharded:
-            return trainer._load_from_checkpoint(str(trainer.state.best_model_checkpoint))
-        return self.stock._load_best_model()
+            trainer._load_from_checkpoint(str(trainer.state.best_model_checkpoint))
+        else:
+            self.stock._load_best_model()
+        self.journal.note_best_loaded(files.step_of(Path(str(trainer.state.best_model_checkpoint))))
 
     def note_fresh_optimizer(self) -> None:
         """transformers makes the scheduler last, and loads the checkpoint next, under every engine."""

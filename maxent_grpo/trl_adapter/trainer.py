@@ -64,6 +64,10 @@ class ReportingTrainer(TrlTrainer):
         prefix = kwargs.get("metric_key_prefix", "eval")
         return self._reporting.evaluation.evaluation_loop(dataloader, prefix, stock_loop)
 
+    def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        with self._reporting.slices.bounding(len(inputs)):
+            return super().prediction_step(model, inputs, *args, **kwargs)
+
     def set_eval_rewards(self, reward_funcs: list[Any], weights: list[float] | None = None) -> None:
         """Evaluate with these reward functions, or ids of reward models, in place of those used for training."""
         if self.options.environment:
