@@ -1,4 +1,4 @@
-"""`maxent-grpo compare`: train recipes over several seeds and report their paired differences."""
+"""`maxent-grpo compare`: train recipes over several seeds and settings, and report their paired differences."""
 
 import argparse
 import logging
@@ -9,10 +9,10 @@ from itertools import takewhile
 from pathlib import Path
 
 from maxent_grpo.errors import UserError
-from maxent_grpo.recipe.overrides import split_overrides
+from maxent_grpo.experiments.machines import Launcher
+from maxent_grpo.experiments.sweeps import plan_arms
 from maxent_grpo.recipe.paths import find_recipe
 from maxent_grpo.report.comparison import Comparison
-from maxent_grpo.runs.reading import Run, load_run
 
 logger = logging.getLogger(__name__)
 
@@ -23,45 +23,36 @@ def run(argv: list[str]) -> int:
     sources = list(takewhile(lambda word: not word.startswith("-"), words))
     if not sources:
         parser.error("name the recipes, before any option")
-    overrides = words[len(sources) :]
-    if "seed" in split_overrides(overrides):
-        raise UserError("--seed would give every run the same seed. Write --seeds 1 2 3.")
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        raise UserError('compare starts each run itself. Run it without a launcher, and give it --launcher "…".')
+    arms = plan_arms([find_recipe(source) for source in sources], args.sweep, words[len(sources) :])
     seeds = list(dict.fromkeys(seed for group in args.seeds for seed in group))
-    recipes = _named([find_recipe(source) for source in sources])
+    launcher = Launcher.parse(args.launcher, must_exist=not args.dry_run)
     folder = args.output_dir.expanduser()
 
-    environment = dict(os.environ)  # before a config is built, which writes its precision and engine there
     with redirect_stdout(sys.stderr):  # libraries and the user's own code may print
-        from maxent_grpo.experiments.trials import plan_trials, train  # only now, so that help does not wait for torch
+        from maxent_grpo.experiments.comparing import Study  # only now, so that help does not wait for torch
 
-        trials = plan_trials(recipes, seeds, folder, overrides)
-    runs: dict[str, list[Run]] = {name: [] for name in recipes}
-    for number, trial in enumerate(trials, start=1):
-        action = "already finished" if trial.finished else f"training in {trial.folder}"
-        logger.info("[%d/%d] %s: %s", number, len(trials), trial.label, action)
-        if not trial.finished and (status := train(trial, environment)):
-            logger.warning("%s did not finish. The same command carries on from there.", trial.label)
-            return status
-        runs[trial.name].append(load_run(trial.folder, trial.label))
+        study = Study.plan(arms, seeds, folder, launcher, dry_run=args.dry_run)
+    if args.dry_run:
+        lines = study.lines()
+        print("".join(f"{line}\n" for line in lines), end="")
+        logger.info(
+            "%d of %d runs need work. Without --dry_run, this command collects them.", len(lines), len(study.trials)
+        )
+        return 0
 
-    comparison = Comparison(runs)
-    print(comparison.text())
-    print(f"\nReport: {comparison.write(folder)}")
-    return 0
-
-
-def _named(paths: list[Path]) -> dict[str, Path]:
-    """Recipes by the name of their file, with as many of its folders as tell it from the others."""
-    parts = [path.resolve().with_suffix("").parts[1:] for path in paths]
-    recipes = {}
-    for path, own in zip(paths, parts, strict=True):
-        if parts.count(own) > 1:
-            raise UserError(f"{path} is named twice. To vary an option, write a second recipe that `extends` it.")
-        depth = 1
-        while any(other != own and other[-depth:] == own[-depth:] for other in parts):
-            depth += 1
-        recipes["/".join(own[-depth:])] = path
-    return recipes
+    outcome = study.carry_out(args.jobs)
+    if outcome.signal is not None:
+        return 128 + outcome.signal
+    runs = study.runs()
+    if any(run.finished for arm in runs.values() for run in arm):
+        comparison = Comparison(runs)
+        print(comparison.text())
+        print(f"\nReport: {comparison.write(folder)}")
+    if outcome.failures:
+        logger.warning("Failed: %s. The same command tries only those again.", "; ".join(outcome.failures))
+    return next(iter(outcome.failures.values()), 0)
 
 
 def _seeds(word: str) -> list[int]:
@@ -71,21 +62,38 @@ def _seeds(word: str) -> list[int]:
     return [int(text) for text in texts]
 
 
+def _jobs(word: str) -> int:
+    if not word.isdecimal() or int(word) < 1:
+        raise argparse.ArgumentTypeError("must be 1 or more")
+    return int(word)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="maxent-grpo compare",
-        usage="%(prog)s RECIPE... [--seeds N...] [--output_dir DIR] [--key value ...]",
-        description="Train each recipe with each seed, and report its paired differences from the first recipe. "
-        "Any --key value applies to all recipes. Run again, the command keeps the finished runs and resumes the rest.",
+        usage="%(prog)s RECIPE... [--sweep KEY=A,B]... [--seeds N...] [--jobs N] [options] [--key value ...]",
+        description="Train each recipe, at each point of the sweep, with each seed, and report its paired differences "
+        "from the first. Any --key value applies to all. Run again, the command keeps the finished runs and resumes "
+        "the rest. With other evaluation options, it evaluates the finished runs again and trains nothing.",
         allow_abbrev=False,
     )
+    parser.add_argument(
+        "--sweep", action="append", default=[], metavar="KEY=A,B", help="an arm for each value; repeat it for a grid"
+    )
     parser.add_argument("--seeds", nargs="+", type=_seeds, default=[[1, 2, 3]], metavar="N", help="default: 1 2 3")
+    parser.add_argument("--jobs", type=_jobs, default=1, metavar="N", help="runs at a time, each on its own GPUs")
+    parser.add_argument(
+        "--launcher", default="", metavar="COMMAND", help='starts each run, as in "accelerate launch --num_processes 4"'
+    )
+    parser.add_argument(
+        "--dry_run", "--dry-run", action="store_true", help="print one command a line for what is left, and run nothing"
+    )
     parser.add_argument(
         "--output_dir",
         "--output-dir",
         type=Path,
         default=Path("runs/compare"),
         metavar="DIR",
-        help="holds RECIPE/seed-N for each run, and the report; default: %(default)s",
+        help="holds ARM/seed-N for each run, and the report; default: %(default)s",
     )
     return parser

@@ -6,8 +6,8 @@ from maxent_grpo.experiments.evaluate import evaluate_recipe
 from maxent_grpo.recipe.reading import Recipe
 
 
-def evaluate(recipe: Recipe) -> int:
-    settings = evaluate_recipe(recipe, Progress())
+def evaluate(recipe: Recipe, checkpoints: list[str]) -> int:
+    settings = evaluate_recipe(recipe, Progress(), checkpoints)
     if settings.is_main:
         print(f"\n{summarise(settings.folder)}\n\nModel:   {settings.model_name}\nResults: {settings.folder}")
     return 0

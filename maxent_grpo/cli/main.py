@@ -10,6 +10,7 @@ from importlib.metadata import version
 
 from maxent_grpo.cli.console import plain_messages, print_error
 from maxent_grpo.errors import RunError, UserError
+from maxent_grpo.recipe.overrides import unescape_words
 from maxent_grpo.recipe.paths import bundled_recipes
 from maxent_grpo.recipe.reading import BadOptions, load_recipe
 
@@ -20,7 +21,9 @@ _COMMANDS = {
     "check": "validate a recipe, its data and its rewards without loading weights",
     "eval": "evaluate a model on a recipe's evaluation sets",
     "report": "write one HTML page for a run, or comparing runs",
-    "compare": "train recipes over several seeds and report paired differences",
+    "compare": "train recipes over several seeds and settings, and report paired differences",
+    "regrade": "grade a run's saved evaluation samples again, without its model",
+    "export": "write a run's model for plain transformers, with any adapter merged in",
     "push": "publish a finished run on the Hugging Face Hub",
 }
 _RECIPE_COMMANDS = ("train", "check", "eval")
@@ -44,7 +47,7 @@ def main(argv: list[str] | None = None) -> int:
 
 def _run_recipe(command: str, argv: list[str]) -> int:
     parser = _recipe_parser(command)
-    args, words = parser.parse_known_args(argv)
+    args, words = parser.parse_known_args(unescape_words(argv))
     if args.config is None and (not words or words[0].startswith("-")):
         parser.error("name a RECIPE, before any --key value")
     try:
@@ -73,7 +76,7 @@ def _run_on(command: str, args: argparse.Namespace, words: list[str]) -> int:
         if command == "eval":
             from maxent_grpo.cli.evaluate import evaluate
 
-            return evaluate(recipe)
+            return evaluate(recipe, args.checkpoints)
         from maxent_grpo.cli.train import train
 
         return train(recipe, overwrite=args.overwrite)
@@ -104,6 +107,14 @@ def _recipe_parser(command: str) -> argparse.ArgumentParser:
     parser.add_argument("--config", metavar="RECIPE", help="another way to name the recipe")
     if command == "train":
         parser.add_argument("--overwrite", action="store_true", help="replace a run that is already in output_dir")
+    if command == "eval":
+        parser.add_argument(
+            "--checkpoints",
+            nargs="+",
+            default=[],
+            metavar="WHICH",
+            help="evaluate these models of a run, each under its own step: all, start, final, or steps",
+        )
     if command == "check":
         parser.add_argument("--json", action="store_true", help="print the findings as one JSON object")
         parser.add_argument("--num_processes", type=_count, metavar="N", help="check the batch sizes for N processes")

@@ -1,43 +1,84 @@
-"""Score a model on a recipe's evaluation sets."""
+"""Score a model, or several models of one run, on a recipe's evaluation sets."""
 
+import gc
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from transformers import TrainerCallback
 
 from maxent_grpo.checks.preflight import prepare
 from maxent_grpo.checks.settings import Settings, resolve
 from maxent_grpo.experiments.build import build_trainer
+from maxent_grpo.experiments.models import select_models
 from maxent_grpo.ranks import Ranks
 from maxent_grpo.recipe.reading import Recipe
 from maxent_grpo.runs import folder as run_folder
+from maxent_grpo.runs.evaluations import history_digest
+from maxent_grpo.runs.lock import is_locked, locked
+from maxent_grpo.runs.writing import RunFiles
+
+logger = logging.getLogger(__name__)
 
 
-def evaluate_recipe(recipe: Recipe, progress: TrainerCallback) -> Settings:
-    """Evaluate, and return the settings, whose `folder` holds the results."""
+def evaluate_recipe(recipe: Recipe, progress: TrainerCallback, checkpoints: Sequence[str] = ()) -> Settings:
+    """Evaluate, and return the settings of the last model, whose `folder` holds the results."""
+    models, run = select_models(recipe, checkpoints)
+    origin = {} if run is None else {"history": history_digest(run)}
     recipe.values |= {"push_to_hub": False, "resume_from_checkpoint": None}
     if not recipe.is_overridden("report_to"):
         recipe.values["report_to"] = ["none"]  # the recipe's loggers are for its training run
-    settings = resolve(recipe)
-    folder = Ranks().gather([_free_folder(settings.folder, recipe)] if settings.is_main else [])[0]
-    settings.config.output_dir = str(folder)
+    if run is not None and not recipe.is_overridden("output_dir"):
+        recipe.values["output_dir"] = str(run)  # wherever the run has been moved
+    last = resolve(_with(recipe, model_name_or_path=models[max(models)]))
+    trainer: Any = None
+    with ExitStack() as held:
+        with Ranks().together():
+            chosen = [_take_folder(last.folder, recipe, held)] if last.is_main else []
+        last.config.output_dir = str(Ranks().gather(chosen)[0])
+        for step, model in models.items():
+            if len(models) > 1:
+                logger.info("Step %d: %s", step, model or last.model_name)
+            settings = resolve(_with(recipe, model_name_or_path=model, output_dir=str(last.folder)))
+            if trainer is not None:
+                trainer = None
+                gc.collect()  # a trainer refers to itself, and its weights must go before the next ones load
+            trainer = _ready_trainer(settings, progress, last.to_recipe() if step == min(models) else None)
+            trainer.state.global_step = step
+            trainer.evaluate()
+        if last.is_main:
+            RunFiles(last.folder).write_status(last.config.method_name(), "finished", 0, 0, **origin)
+    trainer.end()
+    return last
+
+
+def _with(recipe: Recipe, **values: Any) -> Recipe:
+    return replace(recipe, values=recipe.values | values)
+
+
+def _ready_trainer(settings: Settings, progress: TrainerCallback, first_recipe: dict[str, Any] | None) -> Any:
+    """With `first_recipe`, the folder is cleared and given that recipe."""
     with Ranks().together():
-        run_folder.check_writable(folder)
         plan = prepare("eval", settings)
     trainer = build_trainer(plan, progress)
-    with Ranks().together():
-        if settings.is_main:
-            run_folder.clear_logs(folder)
-    trainer.evaluate()
-    trainer.finish_run()
-    trainer.end()
-    return settings
+    with Ranks().together():  # only now, so that an evaluation that cannot start destroys nothing
+        if settings.is_main and first_recipe:
+            run_folder.clear_logs(settings.folder)
+            RunFiles(settings.folder).write_recipe(first_recipe)
+    return trainer
 
 
-def _free_folder(output_dir: Path, recipe: Recipe) -> Path:
-    """`output_dir`, or a new folder inside it. Only an earlier evaluation is replaced, and only if it was named."""
+def _take_folder(output_dir: Path, recipe: Recipe, held: ExitStack) -> Path:
+    """Lock `output_dir`, or a new folder inside it. An earlier evaluation is replaced only if it was named."""
+    run_folder.check_writable(output_dir)
     holds_logs = any((output_dir / name).exists() for name in ("metrics.jsonl", "recipe.yaml"))
     replaceable = recipe.is_overridden("output_dir") and recipe.path.resolve().parent != output_dir.resolve()
-    if not run_folder.holds_training(output_dir) and (replaceable or not holds_logs):
-        return output_dir
-    return next(folder for number in count(1) if not (folder := output_dir / f"eval-{number}").exists())
+    folder = output_dir
+    if run_folder.holds_training(output_dir) or is_locked(output_dir) or (holds_logs and not replaceable):
+        folder = next(inner for number in count(1) if not (inner := output_dir / f"eval-{number}").exists())
+    held.enter_context(locked(folder))
+    return folder

@@ -1,93 +1,138 @@
-"""The runs of a comparison: checking all of them first, and training each in a process of its own."""
+"""The runs of a comparison: checking all of them first, and telling from its folder what each still needs."""
 
-import signal
-import subprocess
-import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from maxent_grpo.checks.preflight import prepare
-from maxent_grpo.checks.settings import Settings, resolve
+from maxent_grpo.checks.settings import Settings
 from maxent_grpo.errors import UserError
-from maxent_grpo.recipe.reading import load_recipe
+from maxent_grpo.experiments.changes import changes, is_evaluation_option, settings_as_trained
+from maxent_grpo.experiments.sweeps import Arm
+from maxent_grpo.recipe.reading import Recipe, load_recipe
 from maxent_grpo.runs import folder as run_folder
-from maxent_grpo.runs.reading import read_options
+from maxent_grpo.runs.checkpoints import checkpoints
+from maxent_grpo.runs.evaluations import best_step, later_evaluations, saved_evaluations, seen_again
+from maxent_grpo.runs.reading import Run, load_run
 
-# These may change between two starts of a comparison: they do not bear on what a run learns or scores.
-_INCIDENTAL = {
-    "disable_tqdm",
-    "log_level",
-    "output_dir",
-    "report_to",
-    "resume_from_checkpoint",
-    "run_name",
-    "save_steps",
-    "save_strategy",
-    "save_total_limit",
-}
 _CHANGES_SHOWN = 4
-_STANDARD_ERROR = 2
+
+
+@dataclass(frozen=True)
+class Task:
+    """One command: `arguments` follow `maxent-grpo`."""
+
+    arguments: list[str]
+
+    @property
+    def trains(self) -> bool:
+        return self.arguments[0] == "train"
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One recipe with one seed. `arguments` follow `maxent-grpo train`."""
+    """One arm with one seed. `words` are the overrides that give `recipe` and `settings`."""
 
     name: str
     seed: int
     folder: Path
-    arguments: list[str]
-    finished: bool
+    words: list[str]
+    recipe: Recipe
+    settings: Settings
 
     @property
     def label(self) -> str:
         return f"{self.name}, seed {self.seed}"
 
+    def next_task(self) -> Task | None:
+        """What the folder needs now, or None if it is done. Raises if it holds a run that was trained otherwise."""
+        run = load_run(self.folder)
+        self._refuse_other_training(run)
+        asked = [str(self.recipe.path.absolute()), *self.words]
+        if run_folder.is_finished(self.folder):
+            if self.result() is not None:
+                return None
+            if not run_folder.holds_weights(self.folder):
+                raise UserError(
+                    f"{self.folder} was evaluated with other options, and no longer holds its model. Ask for the "
+                    "same evaluation as before, or delete that folder to train it again."
+                )
+            return Task(["eval", *asked, "--checkpoints", "start", "final"])
+        has_saved = checkpoints(self.folder) or run_folder.holds_weights(self.folder)
+        if has_saved and changes(run.options, self.recipe, self.settings):
+            # It ends as it began, so that its own evaluations can be compared with each other.
+            asked = [str(self.folder.absolute() / "recipe.yaml"), "--output_dir", str(self.folder.absolute())]
+        return Task(["train", *asked, "--resume_from_checkpoint", "true"])
 
-def plan_trials(recipes: dict[str, Path], seeds: list[int], folder: Path, overrides: list[str]) -> list[Trial]:
-    """Every run, validated. They go seed by seed, so that an interrupted comparison has whole pairs."""
+    def result(self) -> Run | None:
+        """The finished run with the evaluations that are asked for, if there are such."""
+        run = load_run(self.folder, self.label)
+        if not run_folder.is_finished(self.folder):
+            return None
+        if not changes(run.options, self.recipe, self.settings):
+            return run
+        ends = {0, best_step(run) or run.state["step"]}
+        for later in reversed(later_evaluations(run)):
+            differing = {change.key for change in changes(later.options, self.recipe, self.settings)}
+            if differing <= {"model_name_or_path"} and ends <= {saved.step for saved in saved_evaluations(later)}:
+                return seen_again(run, later)
+        return None
+
+    def as_far_as_it_got(self) -> Run:
+        """The result, or else the run marked as unfinished, so that no table counts it."""
+        if (run := self.result()) is None:
+            run = load_run(self.folder, self.label)
+            if run.finished:  # its own evaluations are of other options, so it is given none
+                run = replace(run, state=run.state | {"status": "failed", "error": "it could not be evaluated again"})
+                run = seen_again(run, load_run(self.folder / "eval-0"))
+        shown = {"seed": self.seed, "verdict_metric": self.recipe.values.get("verdict_metric")}
+        return replace(run, options=run.options | shown)
+
+    def _refuse_other_training(self, run: Run) -> None:
+        if not run_folder.holds_training(self.folder):
+            return
+        remedy = "Choose another --output_dir, or delete that folder."
+        if not run.options:
+            raise UserError(f"{self.folder} holds a run whose options are not recorded. {remedy}")
+        found = changes(run.options, self.recipe, self.settings)
+        if refused := [str(change) for change in found if not is_evaluation_option(change.key)]:
+            raise UserError(
+                f"{self.folder} holds a run with other options: {'; '.join(refused[:_CHANGES_SHOWN])}. {remedy}"
+            )
+
+
+def plan_trials(arms: list[Arm], seeds: list[int], folder: Path, *, launched: bool, runs_here: bool) -> list[Trial]:
+    """Every run, validated. They go seed by seed, so that an interrupted comparison has whole pairs.
+
+    Args:
+        launched: whether the runs may have several processes each.
+        runs_here: whether this machine must have what they need, and not only the one that they are sent to.
+    """
     trials, checked = [], set()
     for seed in seeds:
-        for name, path in recipes.items():
-            output = folder / name / f"seed-{seed}"
-            words = [*overrides, "--seed", str(seed), "--output_dir", str(output)]
-            recipe = load_recipe(str(path), words)
+        for arm in arms:
+            output = folder / arm.folder / f"seed-{seed}"
+            words = [*arm.overrides, "--seed", str(seed), "--output_dir", str(output.absolute())]
+            recipe = load_recipe(str(arm.recipe), words)
             with recipe.named_in_errors():
-                settings = resolve(recipe)
-                _check_options(settings)
-                _check_folder(output, settings)
-                finished = run_folder.is_finished(output)
-                if not finished and name not in checked:
-                    _check_data(settings)
-                    checked.add(name)
-            trials.append(Trial(name, seed, output, [str(path), *words, *_how_to_start(output)], finished))
+                trial = Trial(
+                    arm.name,
+                    seed,
+                    output,
+                    words,
+                    recipe,
+                    settings_as_trained(recipe, load_run(output), launched=launched),
+                )
+                _check_options(trial.settings)
+                task = trial.next_task()
+                if task is not None and (arm.name, task.trains) not in checked:
+                    _check_start(trial, task, runs_here)
+                    checked.add((arm.name, task.trains))
+            trials.append(trial)
     return trials
-
-
-def train(trial: Trial, environment: dict[str, str]) -> int:
-    """Run the trial to its end, and return its exit status. On a signal, wait while it saves and stops."""
-    command = [sys.executable, "-m", "maxent_grpo", "train", *trial.arguments]
-    received = []
-    with subprocess.Popen(command, env=environment, stdout=_STANDARD_ERROR) as process:
-
-        def pass_on(number: int, frame: object) -> None:
-            received.append(number)
-            # As SIGTERM, because a terminal has sent its Ctrl-C there already, and a second one would not save.
-            process.terminate()
-
-        handlers = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM)}
-        status = process.wait()
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-    if received:
-        return 128 + received[0]
-    return 128 - status if status < 0 else status
 
 
 def _check_options(settings: Settings) -> None:
     config = settings.config
-    if config.world_size > 1:
-        raise UserError("compare starts each run itself, as one process. Run it without a launcher.")
     if config.push_to_hub:
         raise UserError(
             "push_to_hub: the runs of a comparison would overwrite each other on the Hub. Add --push_to_hub false, "
@@ -97,30 +142,9 @@ def _check_options(settings: Settings) -> None:
         raise UserError("resume_from_checkpoint: each run of a comparison resumes from its own checkpoints. Remove it.")
 
 
-def _check_folder(folder: Path, settings: Settings) -> None:
-    """Refuse to mix a run of other options into the comparison."""
-    run_folder.check_writable(folder)
-    if not run_folder.holds_training(folder):
-        return
-    recorded, wanted = read_options(folder / "recipe.yaml"), settings.to_recipe()
-    remedy = "Choose another --output_dir, or delete that folder."
-    if not recorded:
-        raise UserError(f"{folder} holds a run whose options are not recorded. {remedy}")
-    changes = [
-        f"{key} was {recorded[key]!r} and is now {value!r}"
-        for key, value in wanted.items()
-        if key not in _INCIDENTAL and recorded.get(key, value) != value
-    ]
-    if changes:
-        raise UserError(f"{folder} holds a run with other options: {'; '.join(changes[:_CHANGES_SHOWN])}. {remedy}")
-
-
-def _check_data(settings: Settings) -> None:
-    if not prepare("train", settings).eval_sets:
+def _check_start(trial: Trial, task: Task, runs_here: bool) -> None:
+    run_folder.check_writable(trial.folder)
+    if runs_here and trial.settings.unchecked:
+        raise UserError("\n".join(trial.settings.unchecked))
+    if not prepare("train" if task.trains else "eval", trial.settings).eval_sets:
         raise UserError("There is no evaluation set to compare on. Set eval_dataset_name or eval_dataset_split.")
-
-
-def _how_to_start(folder: Path) -> list[str]:
-    if run_folder.holds_training(folder) and not run_folder.checkpoints(folder):
-        return ["--resume_from_checkpoint", "null", "--overwrite"]
-    return ["--resume_from_checkpoint", "true"]

@@ -1,13 +1,27 @@
 """Read `--key value` words from the command line."""
 
+import json
 import re
 from typing import Any
 
-from maxent_grpo.errors import UserError
+from maxent_grpo.errors import UserError, as_user_error
 from maxent_grpo.recipe.coerce import is_null, kinds_of
 from maxent_grpo.recipe.yaml_text import Plain, Raw
 
 _OPTION = re.compile(r"--([A-Za-z][\w-]*)(?:=(.*))?", re.DOTALL)
+_ESCAPED = "--escaped"
+
+
+def escape_words(words: list[str]) -> list[str]:
+    """The words with no line break in them: one that is not all printable becomes `--escaped` and a JSON string."""
+    return [part for word in words for part in ([word] if word.isprintable() else [_ESCAPED, json.dumps(word)])]
+
+
+def unescape_words(words: list[str]) -> list[str]:
+    """The reverse of `escape_words`."""
+    remaining = iter(words)
+    with as_user_error(f"{_ESCAPED} must be followed by a JSON string: ", ValueError):
+        return [str(json.loads(next(remaining, ""))) if word == _ESCAPED else word for word in remaining]
 
 
 def split_overrides(words: list[str]) -> dict[str, list[str]]:

@@ -5,7 +5,7 @@ Completions go to the disk batch by batch. Only each prompt's counts stay in mem
 
 import math
 import random
-from collections.abc import Callable, Collection, Iterable, Iterator, Sized
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
@@ -88,7 +88,7 @@ class Evaluator:
 
     def evaluate(self, given_sets: dict[str | None, Any], prefix: str, trl: Predicting) -> tuple[dict[str, float], int]:
         """The metrics, and the number of prompts."""
-        sets: Sets = {name: rows if isinstance(rows, Sized) else list(rows) for name, rows in given_sets.items()}
+        sets: Sets = {name: rows if hasattr(rows, "__len__") else list(rows) for name, rows in given_sets.items()}
         if not any(map(len, sets.values())):
             raise UserError("The evaluation set has no rows.")
         only_greedy = self.options.eval_greedy_only_enabled

@@ -50,7 +50,7 @@ class Recorder:
     def record(self, inputs: list[DataRow], rewarded: Rewarded) -> Rollout:
         size, batch = self.live.group_size, rewarded.batch
         shown = self.redact(
-            [list(map(_shown, pair)) for pair in zip(rewarded.prompts, rewarded.completions, strict=True)]
+            [list(map(shown_text, pair)) for pair in zip(rewarded.prompts, rewarded.completions, strict=True)]
         )
         tokens = unpadded(batch["completion_ids"], loss_mask(batch))
         rows = self.ranks.gather(Row(text[0], text[1], list(ids)) for text, ids in zip(shown, tokens, strict=True))
@@ -127,7 +127,7 @@ def _cluster_equal(answers: list[str | None]) -> list[int]:
     return [place if answer is None else answers.index(answer) for place, answer in enumerate(answers)]
 
 
-def _shown(text: Any) -> str:
+def shown_text(text: Any) -> str:
     """A prompt or completion as text for people. A lone message needs no role."""
     if isinstance(text, str):
         return text

@@ -2,14 +2,19 @@
 
 import json
 import os
+import shutil
 import signal
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from maxent_grpo.cli.main import main
-from maxent_grpo.experiments import trials
+from maxent_grpo.experiments import processes
+from maxent_grpo.experiments.sweeps import plan_arms
+from maxent_grpo.runs.evaluations import later_evaluations, saved_evaluations
 from maxent_grpo.runs.reading import load_run
 
 REWARD = "def paid(completions, **_):\n    return [float('1' in text) for text in completions]\n"
@@ -29,11 +34,16 @@ def started(monkeypatch):
     """The labels of the runs that were started."""
     labels = []
 
-    def train_here(trial, environment):
-        labels.append(trial.label)
-        return main(["train", *trial.arguments])
+    def run_here(command, environment, output):
+        arguments = command[command.index("maxent_grpo") + 1 :]
+        folder = Path(arguments[arguments.index("--output_dir") + 1])
+        label = f"{folder.parent.name}, {folder.name.replace('-', ' ')}"
+        labels.append(label if arguments[0] == "train" else f"{arguments[0]} {label}")
+        with redirect_stdout(sys.stderr):
+            status = main(arguments)
+        return SimpleNamespace(poll=lambda: status, returncode=status)
 
-    monkeypatch.setattr(trials, "train", train_here)
+    monkeypatch.setattr(processes, "start_process", run_here)
     return labels
 
 
@@ -89,14 +99,68 @@ def test_a_comparison_that_would_compare_nothing_is_refused(place, words, compla
     assert complaint in outcome.err
 
 
-def test_recipes_of_the_same_name_get_folders_of_their_own(place, monkeypatch):
+def test_recipes_of_the_same_name_get_folders_of_their_own(place):
     for folder in ("old", "new"):
         place.write(f"{folder}/a.yaml", "extends: ../a.yaml")
-    planned = []
-    monkeypatch.setattr(trials, "plan_trials", lambda recipes, *_: planned.extend(recipes) or sys.exit())
-    with pytest.raises(SystemExit):
-        place.main("compare", "old/a.yaml", "new/a.yaml", "b.yaml")
-    assert planned == ["old/a", "new/a", "b"]
+    arms = plan_arms([Path("old/a.yaml"), Path("new/a.yaml"), Path("b.yaml")], [], [])
+    assert [arm.name for arm in arms] == [str(arm.folder) for arm in arms] == ["old/a", "new/a", "b"]
+
+
+def test_a_failed_run_does_not_stop_the_others(place, started):
+    fault = "def paid(prompts, trainer_state, **_):\n    return [1 / (1 - trainer_state.global_step)] * len(prompts)"
+    place.write("faulty.py", fault)
+    sweep = "reward_funcs=paid.py:paid,faulty.py:paid,[paid.py:paid, format]"
+    outcome = place.main("compare", "a.yaml", "--sweep", sweep, "--seeds", "1", "--save_strategy", "no")
+    assert outcome.status != 0
+    assert len(started) == 3
+    assert "Failed: reward_funcs=faulty.py:paid, seed 1." in outcome.err
+    assert "format]" in outcome.out
+    assert Path("runs/compare/report.html").is_file()
+
+
+def test_other_evaluation_options_evaluate_again_and_train_nothing(place, started):
+    command, folder = ("compare", "a.yaml", "--seeds", "1", "--output_dir", "out"), Path("out/a/seed-1")
+    first = place.main(*command)
+    before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+    wider = place.main(*command, "--num_generations_eval", "64", "--per_device_eval_batch_size", "64")
+    assert wider.status == 0, wider.err
+    assert "pass@64" in wider.out
+    assert "pass@64" not in first.out
+    (later,) = later_evaluations(load_run(folder))
+    assert [(saved.step, next(saved.entries())["samples"]) for saved in saved_evaluations(later)] == [(0, 64), (2, 64)]
+    assert {path: path.read_bytes() for path in before} == before
+
+    assert place.main(*command, "--num_generations_eval", "64").out == wider.out
+    assert place.main(*command).out == first.out
+    assert started == ["a, seed 1", "eval a, seed 1"]
+
+    # Trained anew, the folder holds other weights, of which the kept evaluation says nothing.
+    assert place.main("train", "a.yaml", "--seed", "1", "--output_dir", str(folder), "--overwrite").status == 0
+    assert place.main(*command, "--num_generations_eval", "64", "--dry_run").out.count(" eval ") == 1
+    (folder / "model.safetensors").unlink()
+    refused = place.main(*command, "--num_generations_eval", "64")
+    assert (refused.status, "no longer holds its model" in refused.err) == (2, True)
+
+
+def test_an_interrupted_run_ends_as_it_began_and_is_then_evaluated_again(place, started):
+    command, folder = ("compare", "a.yaml", "--seeds", "1", "--output_dir", "out"), Path("out/a/seed-1")
+    place.main(*command)
+    place.write(folder / "run.json", json.dumps(load_run(folder).state | {"status": "interrupted", "step": 1}))
+    shutil.rmtree(folder / "checkpoint-2")
+    outcome = place.main(*command, "--num_generations_eval", "8")
+    assert outcome.status == 0, outcome.err
+    assert started[1:] == ["a, seed 1", "eval a, seed 1"]
+    assert [next(saved.entries())["samples"] for saved in saved_evaluations(load_run(folder))] == [4, 4]
+    assert "pass@8" in outcome.out
+
+
+def test_an_option_that_the_record_lacks_had_its_default(place, started):
+    command, recipe = ("compare", "a.yaml", "--seeds", "1", "--output_dir", "out"), Path("out/a/seed-1/recipe.yaml")
+    place.main(*command)
+    recipe.write_text(recipe.read_text().replace("dynamic_sampling_rounds: 0\n", ""))
+    assert place.main(*command, "--dynamic_sampling_rounds", "0", "--dry_run").out == ""
+    assert "dynamic_sampling_rounds was 0 and is now 2" in place.main(*command, "--dynamic_sampling_rounds", "2").err
 
 
 def test_a_signal_reaches_the_run_which_saves_and_stops_the_comparison(place):
