@@ -34,7 +34,7 @@ class SavedSamples:
             completion = completion | {"ids": ids}
         given = given_again(entry | {"row": data | entry.get("row", {})}, completion)
         # The trainer puts the option into each row that has no pattern of its own.
-        before, now = self._run.options.get("answer_pattern"), vars(self._plan.settings.config).get("answer_pattern")
+        before, now = self._run.options.get("answer_pattern"), self._plan.settings.config.answer_pattern
         if given.columns.get("answer_pattern") in (None, before) and (now or before):
             given.columns["answer_pattern"] = now
         return given

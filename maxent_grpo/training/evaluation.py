@@ -86,25 +86,27 @@ class Evaluator:
     recorder: Recorder
     journal: Journal
 
-    def evaluate(self, given_sets: dict[str | None, Any], prefix: str, trl: Predicting) -> tuple[dict[str, float], int]:
+    def evaluate(
+        self, given_sets: dict[str | None, Any], prefix: str, predicting: Predicting
+    ) -> tuple[dict[str, float], int]:
         """The metrics, and the number of prompts."""
         sets: Sets = {name: rows if hasattr(rows, "__len__") else list(rows) for name, rows in given_sets.items()}
         if not any(map(len, sets.values())):
             raise UserError("The evaluation set has no rows.")
         only_greedy = self.options.eval_greedy_only_enabled
-        main = GREEDY if only_greedy else self.options.eval_temperature or trl.temperature
+        main = GREEDY if only_greedy else self.options.eval_temperature or predicting.temperature
         writer = self._writer(prefix, main)
-        first = self._run_pass(sets, trl, main, writer)
+        first = self._run_pass(sets, predicting, main, writer)
         entries = first.entries
         if self.options.greedy_eval_enabled and not only_greedy:
-            entries = self._run_pass(sets, trl, GREEDY, writer, writer.written() or first.entries).entries
+            entries = self._run_pass(sets, predicting, GREEDY, writer, writer.written() or first.entries).entries
         metrics = {f"{prefix}_{name}": value for name, value in (first.figures() | evaluation_metrics(entries)).items()}
 
         for temperature in dict.fromkeys(self.options.eval_temperatures or []):
             name, other = f"{prefix}_{temperature_tag(temperature)}", first
             if temperature != main:
                 with own_random_stream(self.live.args.seed + self.ranks.index):  # whichever others are listed
-                    other = self._run_pass(sets, trl, temperature, self._writer(name, temperature))
+                    other = self._run_pass(sets, predicting, temperature, self._writer(name, temperature))
             metrics |= temperature_metrics(name, other.entries)
         return metrics, len(entries)
 
@@ -115,7 +117,7 @@ class Evaluator:
     def _run_pass(
         self,
         sets: Sets,
-        trl: Predicting,
+        predicting: Predicting,
         temperature: float,
         writer: EvaluationWriter,
         earlier: Iterable[Entry] = (),
@@ -139,9 +141,9 @@ class Evaluator:
             tokens = sum(len(row.tokens) for rows, _ in groups for row in rows)
             result.batches.add(predicted.figures | of_set, len(chunk.prompts), tokens)
 
-        with trl.decoding(temperature), writer.writing():
+        with predicting.decoding(temperature), writer.writing():
             count = sum(math.ceil(len(rows) / self._chunk_size) for rows in sets.values())
-            trl.predict(self._chunks(sets), count, keep)
+            predicting.predict(self._chunks(sets), count, keep)
         return result
 
     def _groups(self, chunk: Chunk, predicted: Predicted) -> list[tuple[list[Row], list[Given]]]:
