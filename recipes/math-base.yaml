@@ -12,7 +12,7 @@ eval_dataset_solution_column: answer
 system_prompt: 'Please reason step by step, and put your final answer within \boxed{}.'
 reward_funcs: [accuracy]
 
-# vLLM samples, on the GPUs that train: pip install '.[vllm]'. Without it, pass --use_vllm false.
+# vLLM samples, on the GPUs that train: pip install '.[vllm]'. Without it, a run warns and samples more slowly.
 use_vllm: true
 vllm_mode: colocate
 

@@ -77,14 +77,14 @@ def trainer_for(
 
 
 def replaying(workload: Workload, tokenizer: Any, *, warms_up: bool = False) -> Any:
-    """A `rollout_func` that gives random tokens in place of sampling, the same ones each time."""
+    """A `rollout_func` that gives random words of `word_tokenizer`'s and then an answer, the same ones each time."""
 
     def roll_out(prompts: list[str], trainer: Any) -> dict[str, Any]:
         rng, lengths = torch.Generator().manual_seed(0), workload.lengths()
         if warms_up and not trainer.state.global_step:
             lengths = [WARM_UP_TOKENS] * len(lengths)
-        rows = [torch.randint(3, len(tokenizer), (length - 1,), generator=rng) for length in lengths]
-        completions = [[*row.tolist(), tokenizer.eos_token_id] for row in rows]
+        rows = [torch.randint(3, len(tokenizer), (length - 2,), generator=rng) for length in lengths]
+        completions = [[*row.tolist(), 2, tokenizer.eos_token_id] for row in rows]
         return {"prompt_ids": tokenizer(prompts)["input_ids"], "completion_ids": completions, "logprobs": None}
 
     return roll_out
@@ -161,12 +161,12 @@ def peak_memory() -> float:
 
 
 def word_tokenizer(size: int) -> Any:
-    """A tokenizer that needs no download: padding, the end of a sequence, and made-up words."""
+    """A tokenizer that needs no download: padding, the end of a sequence, a boxed answer, and made-up words."""
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers
     from transformers import PreTrainedTokenizerFast
 
     letters = str.maketrans("0123456789", "abcdefghij")
-    words = ["<pad>", "<eos>", *(f" {number}".translate(letters) for number in range(size - 2))]
+    words = ["<pad>", "<eos>", " \\boxed{1}", *(f" {number}".translate(letters) for number in range(size - 3))]
     backend = Tokenizer(models.WordLevel({word: number for number, word in enumerate(words)}, unk_token="<pad>"))
     backend.pre_tokenizer, backend.decoder = pre_tokenizers.Split(" ", "merged_with_next"), decoders.Fuse()
     return PreTrainedTokenizerFast(tokenizer_object=backend, pad_token="<pad>", eos_token="<eos>")

@@ -8,6 +8,7 @@ from typing import Any
 from trl import ModelConfig
 
 from maxent_grpo.checks.agents import has_own_reward
+from maxent_grpo.checks.bundled_vllm import without_unfit_vllm
 from maxent_grpo.checks.late_options import check_late_options
 from maxent_grpo.checks.machine import fit_to_machine, missing_here
 from maxent_grpo.config import GRPOConfig
@@ -71,6 +72,7 @@ def resolve(recipe: Recipe, *, to_run: bool = True, processes: int | None = None
 
 def build_settings(recipe: Recipe, to_run: bool, processes: int | None) -> Settings:
     """As `resolve`, with the bare message of the first mistake."""
+    recipe, warnings = without_unfit_vllm(recipe, to_run=to_run)
     missing = missing_here(recipe.values)
     if missing and to_run:
         raise UserError("\n".join(missing.values()))
@@ -93,7 +95,7 @@ def build_settings(recipe: Recipe, to_run: bool, processes: int | None) -> Setti
         command.reward_funcs = [] if is_paid else default_rewards(data)
     _check_numbers(recipe)
     _check_model(config, model, command)
-    warnings = _idle_options(recipe, model) + check_late_options(config, model)
+    warnings += _idle_options(recipe, model) + check_late_options(config, model)
     return Settings(config, model, data, command, warnings, list(missing.values()))
 
 

@@ -103,7 +103,7 @@ def packed_scores(
     head, device, architecture = inner.get_output_embeddings(), device_of(inner), Architecture.of(inner.config)
     distribution = Distribution(policy.temperature, policy.vocab_size, architecture.logit_scale, architecture.logit_cap)
     tokens, sources, targets = (
-        torch.from_numpy(np.array(values, dtype=np.int64))
+        torch.from_numpy(np.fromiter(values, np.int64, len(values)))
         for values in (packing.tokens, packing.sources, packing.targets)
     )
     tokens, attention = tokens[None].to(device), TreeAttention(packing, device, kernels.varlen)

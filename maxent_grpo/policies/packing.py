@@ -119,12 +119,15 @@ class Packing:
         for completion in ordered:
             fed = completion[:-1]  # The last token predicts nothing.
             path = path[: _shared_length(previous, fed)]
+            shared, own = path, range(0)
             if unshared := len(fed) - len(path):
                 if block.size and block.size + unshared > BLOCK_TOKENS:
-                    block, path = Block(ancestors, len(self.tokens)), []
-                path = [*path, *self._add_branch(block, path, fed[len(path) :], position + len(path))]
+                    block, shared = Block(ancestors, len(self.tokens)), []
+                own = self._add_branch(block, shared, fed[len(shared) :], position + len(shared))
+            path = [*shared, *own]
             indices[completion] = range(len(self.targets), len(self.targets) + len(completion))
-            self.sources += [prompt_end, *(block.start + place for place in path)]
+            self.sources += [prompt_end, *(block.start + place for place in shared)]
+            self.sources += range(block.start + own.start, block.start + own.stop)
             self.targets += completion
             previous = fed
         return indices

@@ -1,5 +1,6 @@
 """Operations on TRL's batches: dictionaries of per-row tensors, per-row lists and scalars."""
 
+from array import array
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -37,6 +38,12 @@ def loss_mask(batch: Batch) -> Tensor:
 
 def unpadded_arrays(ids: Tensor, mask: Tensor) -> Iterator[np.ndarray]:
     return (row[kept] for row, kept in zip(ids.cpu().numpy(), mask.bool().cpu().numpy(), strict=True))
+
+
+def loss_tokens(batch: Batch) -> list[Sequence[int]]:
+    """Each row's tokens that count in the loss, at four bytes a token."""
+    rows = unpadded_arrays(batch["completion_ids"], loss_mask(batch))
+    return [array("i", row.astype(np.intc).tobytes()) for row in rows]
 
 
 def unpadded(ids: Tensor, mask: Tensor) -> list[Tokens]:

@@ -117,9 +117,9 @@ class Generation:
         before, rollout = self._as_recorded, self.recorder.rollout
         keys = batch.keys() & _ROW_CONTENT
         if self.ranks.any(any(key not in before or not torch.equal(before[key], batch[key]) for key in keys)):
-            tokens = batches.unpadded(batch["completion_ids"], batches.loss_mask(batch))
+            tokens = batches.loss_tokens(batch)
             for place, ids in self.ranks.gather(zip(batch[ROW].tolist(), tokens, strict=True)):
-                rollout.rows[place].tokens = list(ids)
+                rollout.rows[place].tokens = ids
             del rollout.groups
             rollout.step = STALE
             if LOGPS in batch:

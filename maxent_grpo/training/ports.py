@@ -57,6 +57,7 @@ class Rewarded(NamedTuple):
     prompts: list[Any]
     completions: list[Any]
     rewards: Tensor
+    without_secrets: tuple[list[Any], list[Any]]  # The prompts and the completions.
 
 
 class Sampling(Protocol):

@@ -13,7 +13,7 @@ from maxent_grpo.rewards.answers import completion_text, marked_answer
 from maxent_grpo.rewards.equivalence import cluster_answers
 from maxent_grpo.rewards.marks import declared_mode_key
 from maxent_grpo.rewards.replies import reply_text
-from maxent_grpo.training.batches import loss_mask, unpadded
+from maxent_grpo.training.batches import loss_tokens
 from maxent_grpo.training.mode_watch import ModeWatch, too_many_modes
 from maxent_grpo.training.ports import DataRow, Live, Rewarded
 from maxent_grpo.training.rollout import Rollout, Row
@@ -49,11 +49,9 @@ class Recorder:
 
     def record(self, inputs: list[DataRow], rewarded: Rewarded) -> Rollout:
         size, batch = self.live.group_size, rewarded.batch
-        shown = self.redact(
-            [list(map(shown_text, pair)) for pair in zip(rewarded.prompts, rewarded.completions, strict=True)]
-        )
-        tokens = unpadded(batch["completion_ids"], loss_mask(batch))
-        rows = self.ranks.gather(Row(text[0], text[1], list(ids)) for text, ids in zip(shown, tokens, strict=True))
+        shown = [list(map(shown_text, pair)) for pair in zip(*rewarded.without_secrets, strict=True)]
+        tokens = loss_tokens(batch)
+        rows = self.ranks.gather(Row(text[0], text[1], ids) for text, ids in zip(shown, tokens, strict=True))
         verdicts = self.judge.verdicts(rewarded.rewards, self.live.reward_weights)
         for row, rewards, verdict in zip(rows, rewarded.rewards.tolist(), verdicts, strict=True):
             row.rewards, (row.reward, row.success, row.correctness, row.source) = rewards, verdict

@@ -1,6 +1,7 @@
 """The one record of a generation batch: whole groups, the same on every rank. Everything after sampling reads it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ class Row:
     """One completion.
 
     Attributes:
-        tokens: those that count in the loss.
+        tokens: those that count in the loss. An array, since every rank holds them all: a list takes ten times more.
         reward: the weighted total of `rewards`, one for each function. NaN stands for None.
         answer: the place in the group of the first row that gives the same answer.
         mode: a success's label, which the successes of its group with the same solution share.
@@ -28,7 +29,7 @@ class Row:
 
     prompt: str
     completion: str
-    tokens: list[int]
+    tokens: Sequence[int]
     reward: float = math.nan
     rewards: list[float] = field(default_factory=list)
     success: bool = False

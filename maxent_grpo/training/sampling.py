@@ -125,20 +125,26 @@ class Sampler:
 
     def cleaned(self, ids: Sequence[int]) -> list[int]:
         """Whoever sampled it, a completion ends at its stop and holds only ids that the model can embed."""
-        kept = [token if 0 <= token < self.vocabulary.output_size else _Replaced(self.pad_token_id) for token in ids]
+        kept, size = list(ids), self.vocabulary.output_size
+        if kept and (min(kept) < 0 or max(kept) >= size):
+            kept = [token if 0 <= token < size else _Replaced(self.pad_token_id) for token in kept]
         return kept[: self.stop.length(kept)] if self.stop else kept
+
+    def _valid_mask(self, ids: list[int], written: list[int]) -> list[int]:
+        size = self.vocabulary.size
+        if max(ids, default=0) < size and _Replaced not in set(map(type, ids)):  # Nearly always, and far quicker.
+            return written
+        pairs = zip(ids, written, strict=False)
+        return [int(bool(by_model) and not isinstance(token, _Replaced) and token < size) for token, by_model in pairs]
 
     def inspect(
         self, rows: LocalRows, completion_ids: list[list[int]], tool_mask: list[list[int]] | None, end_ids: list[int]
     ) -> list[list[int]] | None:
         """Note how each completion ended. Return the tool mask less the invalid ids, or None if no rank needs one."""
         rows.completion_ids = completion_ids
-        written = tool_mask or [[1] * len(ids) for ids in completion_ids]
-        size = self.vocabulary.size
-        valid = [
-            [int(bool(by_model) and not isinstance(token, _Replaced) and token < size) for token, by_model in row]
-            for row in map(zip, completion_ids, written)
-        ]
+        ones = {length: [1] * length for length in set(map(len, completion_ids))}
+        written = tool_mask or [ones[len(ids)] for ids in completion_ids]
+        valid = list(map(self._valid_mask, completion_ids, written))
         rows.invalid = [sum(before) - sum(after) for before, after in zip(written, valid, strict=True)]
         if stops := [stop for stop in (self.box_stop, self.string_stop) if stop]:
             ended = [[stop.ends(turn) for stop in stops] for turn in map(last_turn, completion_ids, written)]

@@ -25,7 +25,10 @@ def save_rollout(folder: Path, rollout: Rollout, micro_batches_by_rank: list[lis
         return {"tensor": key}
 
     fields = {name: getattr(rollout, name) for name in ("group_size", "step", "advantages", "sampled", "ref_logps")}
-    fields |= {"rows": [asdict(row) for row in rollout.rows], "reported": sorted(rollout.reported)}
+    fields |= {
+        "rows": [asdict(row) | {"tokens": list(row.tokens)} for row in rollout.rows],
+        "reported": sorted(rollout.reported),
+    }
     text = json.dumps({"rollout": fields, "micro_batches": micro_batches_by_rank}, default=set_aside)
     save_file(tensors, folder / f"{ROLLOUT_STEM}.safetensors")
     (folder / f"{ROLLOUT_STEM}.json").write_text(text, "utf-8")

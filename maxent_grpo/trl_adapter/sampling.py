@@ -9,10 +9,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+import trl.trainer.grpo_trainer
 from torch import Tensor
 from transformers import LogitsProcessorList, StoppingCriteriaList
 from trl.extras.profiling import profiling_context
 from trl.models import unwrap_model_for_generation
+from trl.trainer.utils import redact_secrets
 
 from maxent_grpo.errors import UserError
 from maxent_grpo.policies.wrappers import base_model
@@ -27,16 +29,27 @@ from maxent_grpo.trl_adapter.live import TrlTrainer
 
 def sample_and_reward(trainer: TrlTrainer, stock: TrlTrainer, inputs: list[DataRow]) -> Rewarded:
     """TRL's own rollout, with what passed through its one call of `_calculate_rewards`."""
-    calculate, seen = trainer._calculate_rewards, list[Any]()
+    calculate, seen, redacted = trainer._calculate_rewards, list[Any](), dict[int, Any]()
 
     def keep_rewards(rows: Any, prompts: list[Any], completions: list[Any], *args: Any, **kwargs: Any) -> Tensor:
         seen[:] = prompts, completions, calculate(rows, prompts, completions, *args, **kwargs)
         return seen[2]
 
-    # On the instance, so that it sees the rewards after any subclass has had its say.
-    with swapped(trainer, _calculate_rewards=keep_rewards):
+    def keep_redacted(texts: Any) -> Any:
+        """TRL takes the secrets out of prompts and completions for its logs, which is too slow to do twice."""
+        if not any(texts is each for each in seen[:2]):
+            return redact_secrets(texts)
+        if id(texts) not in redacted:
+            redacted[id(texts)] = redact_secrets(texts)
+        return redacted[id(texts)]
+
+    with (
+        swapped(trainer, _calculate_rewards=keep_rewards),  # On the instance, so after any subclass has had its say.
+        swapped(trl.trainer.grpo_trainer, redact_secrets=keep_redacted),
+    ):
         batch = stock._generate_and_score_completions(inputs)
-    return Rewarded(batch, *seen)
+    prompts, completions, rewards = seen
+    return Rewarded(batch, prompts, completions, rewards, (keep_redacted(prompts), keep_redacted(completions)))
 
 
 @dataclass

@@ -4,6 +4,9 @@ import json
 
 import pytest
 
+from maxent_grpo.checks.settings import resolve
+from maxent_grpo.errors import UserError
+from maxent_grpo.recipe.reading import load_recipe
 from tests.architectures import tiny
 from tests.support import tiny_tokenizer
 
@@ -34,3 +37,29 @@ def test_prompts_too_long_for_vllm_are_dropped_and_counted(place):
     findings = json.loads(place.main("check", "base.yaml", *flags).out)
     assert findings["train_rows"] == 5  # Three tokens are kept for the completion.
     assert any("3" in note and "dropped" in note.lower() for note in findings["notes"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "to_run", "reason"),
+    [
+        ([], False, None),
+        ([], True, "there is no GPU"),
+        (["--top_p", "0.9"], False, "top_p or min_p without top_k"),
+        (["--top_p", "0.9", "--top_k", "512"], False, None),
+        (["--objective", "maxent_entropy", "--maxent_alpha", "0.01"], False, "maxent_mask_invalid_vocab"),
+    ],
+)
+def test_vllm_from_a_bundled_recipe_gives_way_with_a_warning(place, flags, to_run, reason):
+    place.write("mine.yaml", "extends: dr-grpo\nuse_cpu: true")
+    settings = resolve(load_recipe("mine.yaml", flags), to_run=to_run)
+    assert settings.config.use_vllm == (reason is None)
+    assert [reason in warning for warning in settings.warnings] == ([True] if reason else [])
+
+
+def test_without_vllm_the_entropy_recipe_masks_the_vocabulary(place):
+    assert resolve(load_recipe("maxent-entropy", ["--use_cpu", "true"])).config.masks_invalid_vocab
+
+
+def test_vllm_that_the_user_asks_for_does_not_give_way(place):
+    with pytest.raises(UserError, match="top_k"):
+        resolve(load_recipe("dr-grpo", ["--use_vllm", "true", "--top_p", "0.9"]), to_run=False)
