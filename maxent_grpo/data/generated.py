@@ -40,8 +40,8 @@ def generate(source: Source, seed: int, difficulty: int) -> Table:
     else:
         raise not_a_choice(source.key, source.name, (TASK_PREFIX + task for task in TASKS))
     table = Table.from_rows(source.name, rows)
-    if source.name.startswith(GYM_PREFIX) and reasoning_gym.pays_nonsense(rows):
-        table.warnings.append(f"{source.name}: its scorer pays nonsense in full, so it cannot teach the task.")
+    if source.name.startswith(GYM_PREFIX):
+        table.warnings += [f"{source.name}: {caution}" for caution in reasoning_gym.cautions(name, rows)]
     if source.limit and len(table) < count:
         table.notes.append(f"{source.name}: its {split} split has only {len(table)} distinct prompts, not {count}.")
     return table

@@ -35,7 +35,7 @@ class Conditions:
     text_is_all: bool = True
 
     def has_same_rows(self, other: "Conditions") -> bool:
-        names_data = self.data.get("dataset_name") or self.data.get("eval_dataset_name")
+        names_data = any(map(self.data.get, ("dataset_name", "dataset_mixture", "eval_dataset_name")))
         return bool(names_data and other.data) and not differences(self.data, other.data)
 
     def obstacle(self, other: "Conditions", metric: str) -> str | None:

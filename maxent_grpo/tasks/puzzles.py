@@ -65,13 +65,13 @@ def answer_part(completion: Any) -> str:
     return marked_answer(text) or conclusion(text)
 
 
-def task_reward(answer_key: Callable[[str, Row], str | None]) -> Callable[[Callable[..., list[float]]], Any]:
+def task_reward(answer_key: Callable[[str, Row], str | None]) -> Callable[[Callable[..., Any]], Any]:
     """Mark a function as a correctness reward for which answers with equal keys are the same answer.
 
     The function and `answer_key` are given each reply whole, with its prefill, in the place of the completion.
     """
 
-    def mark(reward: Callable[..., list[float]]) -> Any:
+    def mark(reward: Callable[..., Any]) -> Any:
         @functools.wraps(reward)
         def of_replies(completions: list[Any], *args: Any, **kwargs: Any) -> list[float]:
             return reward(reply_texts(completions, kwargs), *args, **kwargs)

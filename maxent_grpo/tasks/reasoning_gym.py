@@ -3,8 +3,9 @@
 import ast
 import inspect
 import math
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from enum import Enum
 from functools import cache
 from typing import Any
@@ -13,7 +14,7 @@ from maxent_grpo.errors import UserError, not_a_choice
 from maxent_grpo.rewards.answers import REASONING_CLOSES, REASONING_OPENS
 from maxent_grpo.rewards.boxes import find_boxes
 from maxent_grpo.rewards.replies import reply_texts
-from maxent_grpo.tasks.puzzles import Row, stable_hash
+from maxent_grpo.tasks.puzzles import Row, stable_hash, task_reward
 
 # A question's hash alone decides its split, so no seed trains on a question that another seed evaluates on.
 _SIXTHS = {"train": (0, 1, 2, 3), "validation": (4,), "eval": (5,)}
@@ -21,6 +22,8 @@ _SIXTHS = {"train": (0, 1, 2, 3), "validation": (4,), "eval": (5,)}
 _PATIENCE = 200
 # A few generators make all their items at once, so they cannot be asked for any number of them.
 _DRAWS_PER_ROW = 12
+# In reasoning-gym 0.1.25 these depend on the order of a set of texts, which differs between processes.
+_DRAWN_FROM_SETS = ("isomorphic_strings", "knight_swap", "polynomial_multiplication", "ransom_note", "word_ladder")
 _LONGEST_FORMULA = 2_000
 _FORMULA_NODES = (ast.BinOp, ast.UnaryOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.UAdd, ast.USub, ast.Load)
 _FORMULA_NAME = re.compile(r"[A-Za-z]|pi|exp|log|ln|sqrt|[Aa]bs|a?(?:sin|cos|tan|cot|sec|csc)h?")
@@ -45,6 +48,7 @@ def rows(key: str, name: str, settings: str | None, split: str, count: int, seed
     return list(found.values())
 
 
+@task_reward(answer_key=lambda text, row: " ".join(_answer(text).split()))
 def reasoning_gym_reward(completions: list[Any], gym_entry: list[str | None], **kwargs: Any) -> list[float | None]:
     """What the row's own scorer gives the last `<answer>` or box, or else all that follows the reasoning."""
     rewards: list[float | None] = []
@@ -57,13 +61,16 @@ def reasoning_gym_reward(completions: list[Any], gym_entry: list[str | None], **
     return rewards
 
 
-vars(reasoning_gym_reward)["is_correctness"] = True
-
-
-def pays_nonsense(rows: list[Row]) -> bool:
-    """Whether the scorer pays a reply that answers nothing, as that of `game_of_life_halting` does."""
+def cautions(name: str, rows: list[Row]) -> Iterator[str]:
+    """Faults of the generator that would spoil a run in silence."""
     entries = [row["gym_entry"] for row in rows[:8]]
-    return 1.0 in reasoning_gym_reward(["I would rather not say."] * len(entries), entries)
+    if 1.0 in reasoning_gym_reward(["I would rather not say."] * len(entries), entries):
+        yield "its scorer pays nonsense in full, so it cannot teach the task."
+    unrepeatable = "it makes other rows in each process, so ranks differ and a resumed run is not exact."
+    if name == "codeio":
+        yield unrepeatable
+    elif name in _DRAWN_FROM_SETS and not os.environ.get("PYTHONHASHSEED", "").isdecimal():
+        yield f"{unrepeatable} Set PYTHONHASHSEED=0."
 
 
 def _answer(text: str) -> str:

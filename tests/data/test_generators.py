@@ -120,3 +120,16 @@ def test_scorers_get_grids_lines_and_punctuation_intact_and_may_fail_to_parse(lo
 def test_a_scorer_that_pays_anything_is_reported(load, monkeypatch):
     monkeypatch.setattr("reasoning_gym.arithmetic.LegCountingDataset.score_answer", lambda self, answer, entry: 1.0)
     assert "pays nonsense" in gym(load, "leg_counting").warnings[0]
+
+
+@needs_gym
+def test_a_generator_that_differs_between_processes_is_reported(load, monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    assert "Set PYTHONHASHSEED=0" in gym(load, "ransom_note").warnings[0]
+    monkeypatch.setenv("PYTHONHASHSEED", "0")
+    assert gym(load, "ransom_note").warnings == []
+
+
+def test_gym_replies_with_the_same_answer_are_one_mode():
+    replies = ["First...\n<answer>1 +  2</answer>", r"So \boxed{1 + 2}", "<answer>2 + 1</answer>"]
+    assert [reasoning_gym_reward.answer_key(reply, {}) for reply in replies] == ["1 + 2", "1 + 2", "2 + 1"]
