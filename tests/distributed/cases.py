@@ -20,7 +20,7 @@ from maxent_grpo.errors import RunError, UserError
 from tests.evaluation_case import evaluation_data
 from tests.kinds import KINDS
 from tests.resumable import CYCLES, EVERYTHING, stopped_and_resumed
-from tests.support import SCRIPT, VOCAB, encode, lora, make_trainer, paying, sampled, scripted, tiny_model
+from tests.support import SCRIPT, VOCAB, encode, logged, lora, make_trainer, paying, sampled, scripted, tiny_model
 
 RANKS, RANK = int(os.environ.get("WORLD_SIZE", "1")), int(os.environ.get("RANK", "0"))
 # Three groups of four on two ranks: the middle one is split.
@@ -131,6 +131,30 @@ def resumed(adapter):
     return case
 
 
+def signalled(folder):
+    """The last rank alone is signalled, in an evaluation. The run then resumes with another learning rate."""
+
+    def build(learning_rate):
+        data = scripted(THREE) | {"eval_dataset": scripted(THREE)["train_dataset"]}
+        options = {"eval_strategy": "steps", "eval_steps": 2, "lr_scheduler_type": "linear"}
+        options["per_device_eval_batch_size"] = 4 // RANKS
+        return trainer_for(folder, data, learning_rate=learning_rate, **options)
+
+    class Signal(transformers.TrainerCallback):
+        def on_prediction_step(self, *args, **kwargs):
+            if RANK == RANKS - 1:
+                signal.raise_signal(signal.SIGTERM)
+
+    first = build(0.01)
+    first.add_callback(Signal())
+    assert (trained(first).stop_signal, first.state.global_step) == (signal.SIGTERM, 2)
+    assert not logged(first, "eval_reward")
+    second = build(0.03)
+    second.train(resume_from_checkpoint=True)
+    assert len(logged(second, "eval_reward")) >= 1 and abs(logged(second, "learning_rate")[-1] - 0.01) < 1e-9
+    return second
+
+
 def faulty(fault):
     def case(folder):
         def moody(paid, **kwargs):
@@ -179,6 +203,7 @@ CASES = {
     "replay": replayed,
     "resumed": resumed(False),
     "resumed-lora": resumed(True),
+    "signalled": signalled,
     **{name: kind(name) for name in KINDS},
     "raises": faulty(lambda: 1 / 0),
     "hangs": faulty(lambda: time.sleep(5)),
