@@ -11,6 +11,7 @@ from datasets import Dataset
 from maxent_grpo.checks.agents import agent_arguments, check_tool_use, tool_schemas
 from maxent_grpo.checks.faults import Faults, noting_faults
 from maxent_grpo.checks.model_files import ModelFiles, ModelUnreachable, check_local_path, read_model_files
+from maxent_grpo.checks.model_trial import try_empty_model, try_options
 from maxent_grpo.checks.reward_trial import try_rewards
 from maxent_grpo.checks.rewards import Rewards, is_built_in, load_recipe_rewards, need_gold, reward_uses
 from maxent_grpo.checks.settings import Settings
@@ -54,6 +55,11 @@ class Plan:
         if isinstance(self.data.eval, dict):
             return self.data.eval
         return {} if self.data.eval is None else {"the evaluation set": self.data.eval}
+
+    @property
+    def has_images(self) -> bool:
+        sets = [dataset for dataset in (self.data.train, *self.eval_sets.values()) if dataset is not None]
+        return any({"image", "images"} & set(dataset.column_names) for dataset in sets)
 
     def load_data(self, tokenizer: Any, *, downloads: bool = True) -> None:
         config, options, trains = self.settings.config, self.settings.data, self.command != "eval"
@@ -101,7 +107,7 @@ def prepare(command: Literal["train", "eval", "check"], settings: Settings) -> P
     plan = Plan(command, settings, Rewards([], []))
     if faults := _faults_of(plan, _load_rewards, _import_user_code, _find_sandbox, _read_models, _read_data):
         raise Faults(faults)
-    if faults := _faults_of(plan, _check_judge, _check_tools, _try_rewards):
+    if faults := _faults_of(plan, _check_judge, _check_tools, _try_model, _try_rewards):
         raise Faults(faults)
     for warning in settings.warnings:
         logger.warning(warning)
@@ -147,6 +153,13 @@ def _find_local_model(plan: Plan) -> None:
 
 def _read_local_data(plan: Plan) -> None:
     plan.load_data(None, downloads=False)
+
+
+def _try_model(plan: Plan) -> None:
+    if plan.command != "eval":
+        try_options(plan.settings, plan.files, has_images=plan.has_images)
+    if plan.command == "check":  # `train` is about to build the real one
+        try_empty_model(plan.settings, plan.files)
 
 
 def _check_tools(plan: Plan) -> None:

@@ -92,8 +92,7 @@ def _loading_options(settings: Settings) -> dict[str, Any]:
 
 
 def _processing_class(plan: Plan) -> Any:
-    sets = [plan.data.train, *plan.eval_sets.values()]
-    if not any({"image", "images"} & set(dataset.column_names) for dataset in sets if dataset is not None):
+    if not plan.has_images:
         return plan.files.tokenizer
     processor = AutoProcessor.from_pretrained(
         plan.files.base or plan.settings.model.model_name_or_path,

@@ -84,14 +84,13 @@ def _resume_named(checkpoint: Path, folder: Path) -> Start:
 
 def _resume_newest(config: GRPOConfig, folder: Path) -> Start:
     newest, run = latest_checkpoint(folder), load_run(folder)
-    last = run.state.get("step")
-    is_trained = bool(last) and last == run.state.get("max_steps") == saved_step(folder)
+    last = _trained_to(run)
     if run_folder.is_finished(folder):
-        if not _asks_for_more(config, run) and not (newest and _was_cut_back(run, newest)):
+        if not _asks_for_more(config, run, run.state["step"]) and not (newest and _was_cut_back(run, newest)):
             return Start(is_over=True)
-    elif is_trained and not _asks_for_more(config, run) and (newest is None or step_of(newest) != last):
+    elif last and not _asks_for_more(config, run, last) and (newest is None or step_of(newest) != last):
         return Start(trained_to=last)
-    if newest is None and (is_trained or run_folder.is_finished(folder)):
+    if newest is None and (last or run_folder.is_finished(folder)):
         raise UserError(
             f"resume_from_checkpoint: the run in {folder} has finished and kept no checkpoint to go on from. "
             "To train its model further, give it as --model_name_or_path, with another --output_dir."
@@ -101,9 +100,19 @@ def _resume_newest(config: GRPOConfig, folder: Path) -> Start:
     return Start(str(newest) if newest else None)
 
 
-def _asks_for_more(config: GRPOConfig, run: Run) -> bool:
+def _trained_to(run: Run) -> int | None:
+    """The run's last step, if it took all its steps and then saved its model."""
+    last = run.state.get("max_steps")
+    if "saved_step" in run.state:
+        return last if last and last == run.state.get("step") == saved_step(run.path) else None
+    # An older run does not say so, but transformers logs the runtime at the end, and saves its arguments last.
+    has_ended = "train_runtime" in run.metrics.get(last or -1, {}) and not checkpoints(run.path)
+    return last if has_ended and "training_args.bin" in record.own_files(run.path) else None
+
+
+def _asks_for_more(config: GRPOConfig, run: Run, steps_taken: int) -> bool:
     if config.max_steps > 0:
-        return config.max_steps > run.state["step"]
+        return config.max_steps > steps_taken
     return run.options.get("max_steps", -1) > 0 or config.num_train_epochs > run.options.get("num_train_epochs", 0)
 
 

@@ -113,7 +113,7 @@ def _finish_saved(settings: Settings, step: int, progress: TrainerCallback, show
         trainer.end()
     if settings.is_main:
         write_saved_card(folder, repository_of(config).repo_id.split("/")[-1])
-        files.amend_status(status="finished")
+        files.amend_status(status="finished", step=step, saved_step=step)
     show_outcome()
     if repository and settings.is_main:
         repository.open().publish(folder, "End of training")

@@ -20,7 +20,7 @@ from maxent_grpo.policies.base import dropout_rates
 from maxent_grpo.policies.embeddings import EmbeddingFedModel
 from maxent_grpo.policies.wrappers import base_model, has_adapter
 from maxent_grpo.rewards.code import check_ready
-from maxent_grpo.training import shards
+from maxent_grpo.training import refusals, shards
 from maxent_grpo.training.environments import environment_reward, load_environment
 from maxent_grpo.training.path import Vocabulary
 from maxent_grpo.training.weights import load_estimator
@@ -64,18 +64,9 @@ def checked_vocabulary(trainer: TrlTrainer, options: GRPOConfig) -> Vocabulary:
     head = base_model(trainer.model).get_output_embeddings()
     columns = shards.shape(head.weight)[0] if head is not None else trainer.model.config.vocab_size
     vocabulary = Vocabulary(min(len(trainer._tokenizer), columns), columns, options.masks_invalid_vocab)
-    if vocabulary.masked_size and (trainer.use_vllm or trainer.use_transformers_continuous_batching):
-        raise UserError(
-            f"maxent_mask_invalid_vocab cannot be applied by {'vLLM' if trainer.use_vllm else 'continuous batching'}, "
-            f"and this model has {columns - vocabulary.size} columns that its tokenizer lacks. Set "
-            "maxent_mask_invalid_vocab: false. Invalid ids are then left out of the loss, and counted."
-        )
-    moves_rows = options.regroups_steps and trainer.accelerator.num_processes > 1
-    if trainer._is_vlm and (options.dynamic_sampling_rounds or moves_rows):
-        raise UserError(
-            "Rows with images cannot move between batches or ranks. Remove dynamic_sampling_rounds, and under "
-            "listwise keep steps_per_generation at gradient_accumulation_steps."
-        )
+    refusals.check_vocabulary(options, vocabulary)
+    if trainer._is_vlm:
+        refusals.check_images(options)
     return vocabulary
 
 
@@ -106,13 +97,7 @@ def _refuse_unworkable(options: GRPOConfig, given: dict[str, Any]) -> None:
         others = ["tools", "environment_factory", *(["rollout_func"] if options.environment is not None else [])]
         for name in filter(given.get, others):
             raise UserError(f"{name} cannot be combined with `environment` or a policy_type other than causal.")
-    shares_weights = adapted or options.policy_type == "embeddings"
-    if options.sync_ref_model and not options.method.is_native and shares_weights:
-        raise UserError("sync_ref_model needs a second whole model. Use maxent_reference_ema_enabled instead.")
-    if adapted and options.maxent_reference_ema_enabled and options.reference_model_name_or_path:
-        raise UserError(
-            "Under PEFT the EMA averages the adapter, which reference_model_name_or_path lacks. Remove one of the two."
-        )
+    refusals.check_reference(options, adapted=adapted)
     if options.dynamic_sampling_rounds and not hasattr(given.get("train_dataset"), "__len__"):
         raise UserError("dynamic_sampling_rounds draws from the training set, so that must not be a stream.")
 

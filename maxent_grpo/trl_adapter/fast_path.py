@@ -10,7 +10,6 @@ import trl
 from transformers.generation import GenerationMixin
 
 from maxent_grpo.config import GRPOConfig
-from maxent_grpo.errors import UserError
 from maxent_grpo.policies import trial
 from maxent_grpo.policies.architecture import Architecture
 from maxent_grpo.policies.attention import VarlenKernel, torch_varlen
@@ -20,6 +19,7 @@ from maxent_grpo.policies.diffusion import DiffusionPolicy
 from maxent_grpo.policies.embeddings import EmbeddingPolicy
 from maxent_grpo.policies.wrappers import base_model, unwrapped
 from maxent_grpo.ranks import Ranks
+from maxent_grpo.training import refusals
 from maxent_grpo.training.obstacles import Obstacles, foreseen, uses_engine, why_not_plain_sampling
 from maxent_grpo.training.path import FastPath, Vocabulary
 from maxent_grpo.trl_adapter.generation_options import without_models_settings
@@ -73,7 +73,8 @@ class PathChooser:
         is_wanted = not options.method.is_native and options.fast_path != "never"
         if options.policy_type == "masked_diffusion":
             length, size = trainer.max_completion_length or 0, options.diffusion_batch_size
-            return DiffusionPolicy(**common, mask_id=self._mask_id(), length=length, batch_size=size), Obstacles()
+            mask_id = refusals.checked_mask_id(options, trainer._tokenizer, self.vocabulary)
+            return DiffusionPolicy(**common, mask_id=mask_id, length=length, batch_size=size), Obstacles()
         if options.policy_type == "embeddings":
             fed = EmbeddingPolicy(**common)
             if is_wanted:
@@ -143,21 +144,10 @@ class PathChooser:
         self.ranks.warn(f"{what}: {reason}. The fast path uses slower code in its place.", once=what)
 
     def _announce(self, obstacles: Obstacles) -> None:
-        reason = next(filter(None, obstacles), None)
-        if reason and self.options.fast_path == "always":
-            raise UserError(f"fast_path: always cannot be exact for this model, because {reason}. Use fast_path: auto.")
-        if reason:
+        refusals.check_fast_path(self.options, obstacles)
+        if any(obstacles):
             state = obstacles.describe(self.trainer.args)
             self.ranks.warn(f"The fast path is {state}. Where it is off, TRL's own is used.", once="fast path")
-
-    def _mask_id(self) -> int:
-        given = self.options.mask_token_id
-        mask_id = self.trainer._tokenizer.mask_token_id if given is None else given
-        if mask_id is None or mask_id >= self.vocabulary.output_size:
-            raise UserError(
-                f"policy_type: masked_diffusion needs the model's mask token. Set mask_token_id (now {mask_id})."
-            )
-        return mask_id
 
 
 def _overridden(trainer: TrlTrainer, names: tuple[str, ...]) -> list[str]:

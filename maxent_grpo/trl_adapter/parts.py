@@ -7,7 +7,6 @@ import torch
 from trl.trainer.utils import redact_secrets
 
 from maxent_grpo.config import GRPOConfig
-from maxent_grpo.errors import UserError
 from maxent_grpo.policies.box_stop import BoxStop
 from maxent_grpo.policies.multi_turn import Conversations
 from maxent_grpo.policies.string_stop import StringStop
@@ -26,6 +25,7 @@ from maxent_grpo.training.plan import Planner
 from maxent_grpo.training.recorder import Recorder
 from maxent_grpo.training.reference import Reference
 from maxent_grpo.training.reference_keeper import ReferenceKeeper
+from maxent_grpo.training.refusals import check_chat_template
 from maxent_grpo.training.replay import Replay
 from maxent_grpo.training.rewards import RewardGuard
 from maxent_grpo.training.sampling import Sampler
@@ -138,8 +138,7 @@ class Training:
 
 
 def _conversations(trainer: TrlTrainer, factory: Callable[..., Any], options: GRPOConfig) -> Conversations:
-    if trainer._tokenizer.chat_template is None:
-        raise UserError("environment needs a chat template, and this tokenizer has none. Set chat_template.")
+    check_chat_template(options, trainer._tokenizer)
     start_async_loop(trainer)
     limits = options.max_turns, options.max_completion_length or 0
     return Conversations(
