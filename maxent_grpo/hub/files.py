@@ -7,7 +7,7 @@ import yaml
 
 from maxent_grpo.redaction import without_secrets
 from maxent_grpo.runs import record
-from maxent_grpo.runs.checkpoints import ROLLOUT_STEM, STATE_FILE
+from maxent_grpo.runs.checkpoints import REFERENCE_FILE, STATE_FILE
 from maxent_grpo.runs.model_files import TOKENIZER_FILES, matching, model_files
 from maxent_grpo.runs.reading import read_json, read_options
 
@@ -20,7 +20,7 @@ _TRAINING_STATE = (
     "scaler.pt",
     "rng_state*.pth",
     "entropy_ctrl_state.json",
-    "maxent_*.safetensors",
+    REFERENCE_FILE,
     # Further adapters, such as the reference's.
     "*/adapter_config.json",
     "*/adapter_model.safetensors",
@@ -37,8 +37,8 @@ _TRAINING_STATE = (
 
 
 def checkpoint_files(folder: Path) -> Files:
-    """What a resume needs of a checkpoint, less the completions of an unfinished generation batch."""
-    names = [name for name in matching(folder, _TRAINING_STATE) if not name.startswith(ROLLOUT_STEM)]
+    """What a resume needs of a checkpoint, less the prompts and completions of an unfinished batch and of replay."""
+    names = matching(folder, _TRAINING_STATE)
     files: Files = {name: folder / name for name in [*model_files(folder), *names]}
     if (folder / STATE_FILE).exists():
         state = without_secrets(json.loads((folder / STATE_FILE).read_bytes()))

@@ -28,6 +28,7 @@ PRIVATE = {
     "train.py",
     "report.html",
     "maxent_rollout_0.safetensors",
+    "maxent_replay.safetensors",
     "completions/completions_00001.parquet",
     "rich_completions/rich_completions_step_000001.json",
     "evaluations/eval_step_000001.json",
