@@ -12,6 +12,9 @@ from maxent_grpo.errors import UserError
 _ARCHIVE_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # What UTF-8 makes of accented letters and mathematical signs. Beside other bytes, it shows two files joined.
 _UTF8_SEQUENCE = re.compile(rb"[\xc2\xc3\xce\xcf][\x80-\xbf]|\xe2[\x80-\xbf]{2}")
+# Words of another alphabet, or bytes that Windows-1252 lacks. Without these charset_normalizer is not asked, since it
+# refuses Western text that is dense with signs such as "90°".
+_MAYBE_FOREIGN = re.compile(rb"[\x80-\xff]{4}|[\x81\x8d\x8f\x90\x9d]")
 
 
 def read_text(path: Path, encoding: str | None, notes: list[str]) -> str:
@@ -23,7 +26,8 @@ def read_text(path: Path, encoding: str | None, notes: list[str]) -> str:
         # Valid Unicode is not put to charset_normalizer, which reads UTF-8 such as "∫₀¹ x² dx" as Windows-1252.
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
-        if not encoding and (_UTF8_SEQUENCE.search(data) or not from_bytes(data, cp_isolation=["cp1252"])):
+        is_foreign = _MAYBE_FOREIGN.search(data) and not from_bytes(data, cp_isolation=["cp1252"])
+        if not encoding and (is_foreign or _UTF8_SEQUENCE.search(data)):
             line = data.count(b"\n", 0, error.start) + 1
             raise UserError(
                 f"{path}, line {line}: the text is not UTF-8. Save it as UTF-8, or name its encoding with "

@@ -84,6 +84,12 @@ def test_windows_1252_is_reported(load, write):
     assert "Windows-1252" in load(write("a.csv", table().encode("cp1252"))).notes[0]
 
 
+@pytest.mark.parametrize("question", ["90°", "£5 ÷ ½", "2×3²"])
+def test_windows_1252_that_is_dense_with_signs_loads(load, write, question):
+    rows = [(f"{question} {number}", "4") for number in range(200)]
+    assert load(write("a.csv", table(rows=rows).encode("cp1252"))).train["prompt"] == [row[0] for row in rows]
+
+
 def test_a_few_accented_letters_in_a_row_are_still_windows_1252(load, write):
     question = "Wie groß wäre die Fläche für äöüß?"
     assert load(write("a.csv", table(rows=[(question, "4")]).encode("cp1252"))).train["prompt"] == [question]
