@@ -135,7 +135,7 @@ class _Regrading:
     def regrade(self, saved: SavedEvaluation, events: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """Write one evaluation anew, and return the log with its new figures."""
         name, names = saved.path.name.rpartition("_step_")[0], list(self.grader.judge.names)
-        header = {"temperature": saved.temperature, "reward_names": names}
+        header = {"temperature": saved.temperature, "reward_names": names, "modes_keyed": self.grader.judge.is_keyed}
         writer = EvaluationWriter(self.files, name, saved.step, header)
         state = TrainerState(global_step=saved.step, max_steps=self.run.state.get("max_steps", 0))
         before, after, rewards, logged = [], [], RewardFigures(names), BatchFigures()

@@ -169,8 +169,7 @@ class HealthMonitor:
         if lines < 3:
             return None
         self._highest_pcmd = max(self._highest_pcmd, fmean(values[-2 * lines : -lines]))
-        limit = min(COLLAPSE_SHARE * self._highest_pcmd, COLLAPSE_PCMD)
-        if self._highest_pcmd < VARIED_PCMD or not self._is_collapsed(MODE_COLLAPSE, fmean(values[-lines:]), limit):
+        if not self._is_collapsed(MODE_COLLAPSE, fmean(values[-lines:]), collapsed_pcmd(self._highest_pcmd)):
             return None
         return (
             f"the chance that two successes differ (modes/pcmd) was {_quoted(values[-lines:])}, against a mean of "
@@ -212,6 +211,11 @@ class HealthMonitor:
         if not (recent := self._recent("kl")) or median(recent) <= RUNAWAY_KL:
             return None
         return f"the policy was {median(recent):.3g} nats a token from the reference (the median of {WINDOW} log lines)"
+
+
+def collapsed_pcmd(earlier: float) -> float:
+    """The PCMD below which the modes have collapsed, for a model that once had this one."""
+    return min(COLLAPSE_SHARE * earlier, COLLAPSE_PCMD) if earlier >= VARIED_PCMD else 0.0
 
 
 def episodes_of(lines: Mapping[int, Mapping[str, Any]]) -> list[Episode]:

@@ -138,6 +138,12 @@ class Judge:
         )
 
     @property
+    def is_keyed(self) -> bool:
+        """Whether a mode has the same label in every evaluation, whichever function's rule serves its row."""
+        sources = [self._first_with_rule([place]) for place in self._deciders or range(len(self.functions))]
+        return all(self.rule(source).keyed for source in sources)
+
+    @property
     def _is_automatic(self) -> bool:
         return self.options.mode_key == "auto" and self.options.mode_clusters is None
 

@@ -111,7 +111,7 @@ def _trade_off(arms: Sequence[Drawn], metric: str) -> Chart | None:
 
 
 def _marked(drawn: Drawn) -> Trace:
-    marker = {"color": drawn.color, "size": 7, "symbol": "circle-open" if drawn.faded else "circle"}
+    marker = {"color": drawn.color, "size": 7, "opacity": 1, "symbol": "circle-open" if drawn.faded else "circle"}
     line = {"color": drawn.color, "dash": "dot" if drawn.faded else "solid"}
     return {**named(drawn.arm.name), "marker": marker, "line": line}
 

@@ -1,6 +1,7 @@
 """The charts of logged metrics over the steps of training."""
 
 import math
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -49,18 +50,20 @@ _CURVES = {
 }
 # Set or counted, not measured: never smoothed, and 0 is off.
 _EXACT = ("beta", "tau", "maxent/alpha", "maxent/skipped_steps", "replay/prompts", "replay/modes")
-_SHARES = ("frac", "_ratio", "pcmd", "completions/diversity/")
+_SHARES = ("frac_", "completions/clipped_ratio", "modes/pcmd", "completions/diversity/", "maxent/listwise_active")
 
 
 def training_charts(runs: Sequence[tuple[Run, str]]) -> dict[str, list[Chart]]:
     """The curves of runs, each given with its colour, by section. A metric that no run logged has no chart."""
     sections: dict[str, list[Chart]] = {}
-    for section, titles in _CURVES.items():
+    logged = sorted({key for run, _ in runs for line in run.metrics.values() for key in line})
+    sources = {key: f"Reward on {match[1]}" for key in logged if (match := re.fullmatch("sources/(.+)/reward", key))}
+    for section, titles in (_CURVES | {"Sources of the mixture": sources}).items():
         for key, title in titles.items():
             if key in _EXACT and not any(any(run.series(key)[1]) for run, _ in runs):
                 continue
             if traces := [trace for run, color in runs for trace in _curve(run, key, color, key not in _EXACT)]:
-                sections.setdefault(section, []).append(_chart(title, traces, any(part in key for part in _SHARES)))
+                sections.setdefault(section, []).append(_chart(title, traces, key.startswith(_SHARES)))
     return sections
 
 

@@ -21,6 +21,7 @@ class History:
         end: that of the model that the folder holds.
         last: the last, if `load_best_model_at_end` kept an earlier model.
         looks: the number of evaluations of which `end` is the best; 1 if it is simply the last.
+        misfiled: a step whose file holds the best model's samples in place of its own.
     """
 
     run: Run
@@ -28,6 +29,7 @@ class History:
     end: Scores
     last: Scores | None
     looks: int
+    misfiled: int | None = None
 
     def at_other_temperatures(self, main: Scores) -> dict[float, Scores]:
         others = [saved for saved in saved_evaluations(self.run) if saved.step == main.step and not saved.is_main]
@@ -49,7 +51,7 @@ def history_of(run: Run) -> History | None:
         # Without `best_step`, the best model's samples stand under the last step, and also under their own.
         candidates = (read_scores(run, saved) for saved in earlier if saved.step > 0)
         twin = next((scores for scores in candidates if scores and scores.fingerprint == last.fingerprint), None)
-        return History(run, start, twin or last, None, looks)
+        return History(run, start, twin or last, None, looks, last.step if twin else None)
     return History(run, start, last, None, 1)
 
 

@@ -46,10 +46,12 @@ def as_csv(findings: Findings) -> str:
     writer = csv.writer(text)
     writer.writerow(_COLUMNS)
     for entrant in findings.entrants:
+        misfiled = {history.run.path: history.misfiled for history in entrant.histories}
         for run in entrant.runs:
             writer.writerows(
                 (_as_text(entrant.name), run.options.get("seed"), step, _as_text(benchmark), metric, value)
                 for step, benchmark, metric, value in _means(run)
+                if step != misfiled.get(run.path)
             )
     return text.getvalue()
 

@@ -19,6 +19,7 @@ DRAWS = 4000
 RISK = 0.05  # the chance that an interval misses the truth
 MIN_PROMPTS = 6  # with fewer, even a change on every prompt fails a sign test at 5%
 UNLIMITED = (-math.inf, math.inf)
+_MOST_UNITS = 1000  # more prompts are drawn in so many bundles, which bounds the memory of the draws
 _ROUNDING_ERROR = 1e-5  # of float32 sums, relative to the interval's width
 
 
@@ -72,8 +73,9 @@ def estimate(values: NDArray[np.float64], limits: tuple[float, float] = UNLIMITE
         return Estimate(mean, None, seeds, prompts, 1 - risk)
 
     # What each prompt adds to the mean's error. A prompt is drawn whole, with its results under all seeds.
-    influence = (np.where(known, values - seed_means, 0) / prompts_of_seed).mean(axis=0).astype(np.float32)
-    draws = _draws(prompts)
+    of_prompts = (np.where(known, values - seed_means, 0) / prompts_of_seed).mean(axis=0)
+    influence = np.bincount(np.arange(prompts) % _MOST_UNITS, of_prompts).astype(np.float32)
+    draws = _draws(len(influence))
     errors = np.stack([draws.resampled @ influence, draws.halved @ influence])
     if seeds > 1:
         errors = errors + seed_means.std(ddof=1) / math.sqrt(seeds) * _student_t(seeds - 1)

@@ -51,8 +51,10 @@ def modes_view(history: History, limit: int) -> dict[str, Any] | None:
 
 def _labels_carry_over(history: History) -> bool:
     """A rule that clusters each group by itself may give one mode another label in the next evaluation."""
-    rule = history.end.conditions.modes
-    return not rule.get("mode_clusters") and rule.get("mode_key") not in ("answer", "embedding")
+    return all(
+        scores and scores.saved and scores.saved.header().get("modes_keyed", True)
+        for scores in (history.start, history.end)
+    )
 
 
 def _found(scores: Scores | None) -> dict[Prompt, _Found]:

@@ -14,6 +14,7 @@ _TURNS = [
         (r"(?:\A|\n)user: ", r"(?=\n(?:assistant|tool|user|system): )"),
     )
 ]
+_MARKER = re.compile(r"<[|｜][^<>\s]+[|｜]>|</s>|<eos>")
 
 
 def user_turn(prompt: str, system_prompt: str | None = None) -> str:
@@ -21,6 +22,9 @@ def user_turn(prompt: str, system_prompt: str | None = None) -> str:
     for pattern in _TURNS:
         if turns := [turn for turn in map(str.strip, pattern.findall(prompt)) if turn]:
             return turns[-1]
+    # In any other template, the user's turn is the last text that one of its markers ends.
+    if turns := [turn for turn in map(str.strip, _MARKER.split(prompt)[:-1]) if turn]:
+        return turns[-1]
     if system_prompt and system_prompt in prompt:
         return prompt.partition(system_prompt)[2].strip() or prompt
     return prompt

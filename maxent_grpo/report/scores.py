@@ -67,7 +67,8 @@ class Arm:
         return self.seeds[0].conditions
 
     def mean(self, metric: str, benchmark: str | None = None) -> Estimate | None:
-        return weighted_sum([Term(1, self, metric)], benchmark, (0, 1) if is_share(metric) else UNLIMITED)
+        limits = (0, 1) if is_share(metric) else (0, np.inf) if metric.startswith("distinct") else UNLIMITED
+        return weighted_sum([Term(1, self, metric)], benchmark, limits)
 
     def minus(self, other: "Arm", metric: str, benchmark: str | None = None, risk: float = RISK) -> Estimate | None:
         """The difference of two arms from `paired`, on the prompts that both have; None if there are none."""

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 from maxent_grpo.metrics.health import ENTROPY_COLLAPSE, MODE_COLLAPSE, episodes_of
 from maxent_grpo.report.formats import counted, listed
+from maxent_grpo.runs.lock import is_locked
 from maxent_grpo.runs.reading import Run
 
-_COLLAPSES = {ENTROPY_COLLAPSE: "entropy collapsed", MODE_COLLAPSE: "the modes collapsed"}
+MODES_COLLAPSED = "the modes collapsed"
+_COLLAPSES = {ENTROPY_COLLAPSE: "entropy collapsed", MODE_COLLAPSE: MODES_COLLAPSED}
 _MUST_BE_FINITE = ("loss", "grad_norm", "entropy", "kl")
 _HALTS = {"failed": "failed", "interrupted": "was stopped"}
 
@@ -42,8 +44,11 @@ def standing_of(run: Run) -> Standing:
         progress, halt = counted(run.last_step, "step"), None
     elif status in _HALTS:
         progress = halt = f"{_HALTS[status]} after {reached}"
+    elif is_locked(run.path):
+        progress, halt = f"unfinished ({status}), at {reached}", f"is still going, at {reached}"
     else:
-        progress, halt = f"unfinished ({status}), at {reached}", f"is at {reached}, or died there"
+        progress = f"unfinished ({status}), at {reached}, but no process here is writing it"
+        halt = f"was killed or crashed at {reached}, unless it goes on elsewhere"
     return Standing(progress, halt, status == "failed", run.state.get("error"), faults, sorted(warnings))
 
 

@@ -12,6 +12,7 @@ from maxent_grpo.report.rows import Row
 from maxent_grpo.report.scores import Arm
 from maxent_grpo.report.verdict import Verdict
 
+_NAMES_WIDTH = 32  # two longer names stand in a table's title alone, or it would not fit a page
 # An underscore inside a word, as in learning_rate, is no markup; nor are the brackets of an interval.
 _MARKDOWN = re.compile(r"[\\`*|<>&~$]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:])|^[#+=-]|(?<=^\d)[.)](?= )")
 _LATEX = str.maketrans(
@@ -56,8 +57,11 @@ def document(findings: Findings, *, with_intervals: bool) -> list[Block]:
         blocks += [" ".join([verdict.headline, verdict.detail, *verdict.notes])]
         blocks += [verdict.temperature.sentence] if verdict.temperature else []
         if verdict.baseline and verdict.rows:
-            blocks.append(_differences(f"{verdict.arm} against {verdict.baseline}", verdict, verdict.rows))
-            blocks += [_differences(f"Benchmark {name}", verdict, rows) for name, rows in verdict.benchmarks.items()]
+            title = f"{verdict.arm} against {verdict.baseline}"
+            blocks.append(_differences(title, verdict, verdict.rows))
+            blocks += [
+                _differences(f"Benchmark {name}: {title}", verdict, own) for name, own in verdict.benchmarks.items()
+            ]
     if findings.rivals:
         blocks += [
             f"{name}, against its start: {own.temperature.sentence}"
@@ -138,7 +142,10 @@ def _differences(title: str, verdict: Verdict, rows: Sequence[Row]) -> Table:
         ]
         for row in rows
     ]
-    return Table(title, ["", verdict.baseline, verdict.arm, "difference", "95% interval", ""], cells)
+    names = (
+        [verdict.baseline, verdict.arm] if len(verdict.baseline + verdict.arm) <= _NAMES_WIDTH else ["baseline", "arm"]
+    )
+    return Table(title, ["", *names, "difference", "95% interval", ""], cells)
 
 
 def _one_line(text: str) -> str:

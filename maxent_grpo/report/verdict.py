@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from maxent_grpo.metrics.health import collapsed_pcmd
 from maxent_grpo.metrics.names import all_metrics, headline_metrics
 from maxent_grpo.report import wording
 from maxent_grpo.report.decision import Decision, Outcome, Pairing
@@ -10,7 +11,7 @@ from maxent_grpo.report.entrants import Entrant
 from maxent_grpo.report.formats import listed
 from maxent_grpo.report.rows import Row, own_rows, paired_rows
 from maxent_grpo.report.scores import Arm
-from maxent_grpo.report.standing import step_of
+from maxent_grpo.report.standing import MODES_COLLAPSED, step_of
 from maxent_grpo.report.temperature import Curve, TemperatureFinding, at_equal_accuracy
 
 _TONES = {"helped": "better", "hurt": "worse", "mixed": "mixed", "unclear": "noise"}
@@ -119,6 +120,8 @@ def _judge(
     benchmarks = {name: paired_rows(pairing, metrics, name) for name in pairing.benchmarks}
     # A fault that the baseline shares is no reason to prefer it.
     faults = [fault for fault in entrant.faults if rival is None or fault not in rival.faults]
+    if MODES_COLLAPSED not in faults and any(map(_shows_collapse, rows)):
+        faults.append(MODES_COLLAPSED)
     failed = any(side.has_failed for side in sides)
     kind = _kind(pairing, decision, [*rows, *(row for own in benchmarks.values() for row in own)], bool(faults), failed)
     outcome: Outcome = "mixed" if kind in ("flawed", "halted") else decision.outcome
@@ -129,9 +132,10 @@ def _judge(
     finding = wording.headline(
         kind, pairing, decision, rivals=rival is not None, faults=faults, temperature=temperature, opening=opening
     )
+    is_provisional = bool(halts) and outcome == "helped"
     return Verdict(
         outcome,
-        "worse" if failed else "unknown" if kind == "apart" else _TONES[outcome],
+        "worse" if failed else "unknown" if kind == "apart" else "mixed" if is_provisional else _TONES[outcome],
         " ".join([*halts, finding]),
         wording.detail(pairing, rows, f", {as_of}" if step else ""),
         baseline.name,
@@ -144,6 +148,13 @@ def _judge(
         benchmarks=benchmarks,
         temperature=temperature,
     )
+
+
+def _shows_collapse(row: Row) -> bool:
+    """The evaluation may show what a short or coarse log of training does not."""
+    if row.metric != "pcmd" or row.baseline is None:
+        return False
+    return row.direction < 0 and row.value.mean < collapsed_pcmd(row.baseline.mean)
 
 
 def _kind(pairing: Pairing, decision: Decision, rows: list[Row], has_faults: bool, failed: bool) -> str:

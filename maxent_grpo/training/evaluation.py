@@ -111,7 +111,11 @@ class Evaluator:
         return metrics, len(entries)
 
     def _writer(self, name: str, temperature: float) -> EvaluationWriter:
-        header = {"temperature": temperature or None, "reward_names": [reward.name for reward in self.live.rewards]}
+        header: dict[str, Any] = {
+            "temperature": temperature or None,
+            "reward_names": [reward.name for reward in self.live.rewards],
+        }
+        header["modes_keyed"] = self.recorder.judge.is_keyed
         return EvaluationWriter(self.journal.files, name, self.journal.step_of_weights, header)
 
     def _run_pass(

@@ -188,3 +188,27 @@ def test_a_group_shows_the_users_turn_on_the_page_and_in_the_terminal(open_repor
     page.locator(".group summary").first.click()
     assert "be brief" in page.locator(".group").first.inner_text()
     assert "Sample answers:\n  say 0\n" in summarise(tmp_path)
+
+
+def test_the_modes_of_a_prompt_show_which_were_lost(open_report, tmp_path):
+    def policy(name, number, step, place):
+        """At first the solutions a, a, b and c among 8 samples. In the end only a, but prompt 5 also finds d."""
+        if step < 4:
+            return ["ok a", "ok b", "ok a", "ok c", *["no"] * 4][place]
+        return "ok d" if (name, number, place) == ("q", 5, 0) else "ok a"
+
+    page = open_report(write_report([trained(tmp_path, policy, prompts("q", 8), max_steps=10)]))
+    verdict = " ".join(page.locator("#verdict").inner_text().split())
+    assert "Mixed: pass@1 rose, but the modes collapsed." in verdict
+    assert "The modes have collapsed" in verdict
+    assert "distinct@8 3.000 1.125 -1.875" in verdict
+    assert "PCMD 0.833 0.031 -0.802" in verdict  # 1 - 2/12 before, and (1 - 42/56) / 8 after
+    summary = "24 modes before and 9 after, over 8 solved prompts: 16 lost, 8 kept and 1 new."
+    assert page.locator("#modes-summary").inner_text() == summary
+    page.fill("#modes-filter", "q 5")
+    assert [row.split() for row in page.locator(".modes tbody tr").all_inner_texts()] == [
+        ["ok", "a", "50%", "88%", "kept"],
+        ["ok", "b", "25%", "–", "lost"],
+        ["ok", "c", "25%", "–", "lost"],
+        ["ok", "d", "–", "13%", "new"],
+    ]

@@ -11,6 +11,12 @@ def test_one_seed_gives_about_the_t_interval_over_prompts():
     assert result.interval == pytest.approx((0.4003, 0.5997), abs=0.006)
 
 
+def test_many_prompts_give_about_the_normal_interval():
+    values = np.random.default_rng(0).normal(size=(1, 14_321))
+    low, high = estimate(values).interval
+    assert (high - low) / 2 == pytest.approx(1.96 / 14_321**0.5, rel=0.08)
+
+
 def test_seeds_that_disagree_widen_the_interval_however_many_prompts_agree():
     # Seed means 0.1, 0.2, 0.6: standard error sqrt(0.07 / 3) = 0.1528, and t(2) = 4.303.
     result = estimate(np.repeat([[0.1], [0.2], [0.6]], 200, axis=1))

@@ -17,6 +17,7 @@ from maxent_grpo.report.prompts import user_turn
         "<|system|>\nHello</s>\n<|user|>\nTwo\nlines?</s>\n<|assistant|>\n",
         "<｜begin▁of▁sentence｜>Hello<｜User｜>Two\nlines?<｜Assistant｜><think>\n",
         "[INST] <<SYS>>\nHello\n<</SYS>>\n\nTwo\nlines? [/INST]",
+        "<|SYSTEM_TOKEN|>Hello<|END|><|USER_TOKEN|>Two\nlines?<|END|><|CHATBOT_TOKEN|>It",
         "[INST] Two\nlines? [/INST]",
     ],
 )

@@ -1,6 +1,7 @@
 """Verdicts that could mislead, on run folders that the real trainer wrote."""
 
 import re
+import shutil
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from maxent_grpo.report.report import write_report
 from tests.report.trained import (
     constant,
     dictated,
+    embedded,
     figures,
     learning,
     prompts,
@@ -152,6 +154,11 @@ def test_the_metric_that_a_run_names_beforehand_decides(tmp_path):
         dictated(tmp_path, policy, prompts("q", 24), verdict_metric="pass@64")
 
 
+def test_a_greedy_evaluation_decides_where_nothing_was_sampled(tmp_path):
+    verdict = verdict_of(tmp_path, lambda _, n, step: step > 0, prompts("q", 12), eval_greedy_only_enabled=True)
+    assert (verdict["outcome"], verdict["metric"]) == ("helped", "greedy/pass_at_1")
+
+
 def test_a_graded_reward_that_never_reaches_success_decides_by_itself(tmp_path):
     def graded(completions, **_):
         return [0.8 if text == "ok" else 0.1 for text in completions]
@@ -165,6 +172,20 @@ def test_a_fall_in_pass_at_large_k_is_part_of_the_verdict(tmp_path, before, outc
     verdict = verdict_of(tmp_path, lambda _, n, step: 8 * (n % 2) if step else before, prompts("q", 32))
     assert verdict["outcome"] == outcome
     assert "Lower: pass@8" in verdict["detail"]
+
+
+def test_a_run_that_is_going_is_judged_as_of_its_last_evaluation(tmp_path):
+    class Look(TrainerCallback):
+        def on_step_begin(self, args, state, control, **kwargs):
+            if state.global_step == 3:
+                shutil.copytree(tmp_path / "run", tmp_path / "left", ignore=shutil.ignore_patterns(".*"))
+                self.verdict = figures(tmp_path, tmp_path / "run")["verdict"]
+
+    look = Look()
+    options = {"callbacks": [look], "max_steps": 4, "eval_strategy": "steps", "eval_steps": 2}
+    dictated(tmp_path / "run", solving(learning), prompts("q", 12), **options).train()
+    assert look.verdict["headline"] == "The run is still going, at step 3 of 4. As of step 2 of 4, training helped."
+    assert figures(tmp_path / "left")["verdict"]["headline"].startswith("The run was killed or crashed at step 3 of 4")
 
 
 class Sharpen(TrainerCallback):
@@ -186,6 +207,24 @@ def test_a_collapse_is_part_of_the_verdict_even_in_a_log_of_three_lines(tmp_path
         "Mixed: pass@1 rose, but entropy collapsed.",
     )
     assert found["warnings"][0]["message"].startswith("Entropy has collapsed")
+
+
+def test_modes_that_collapse_in_a_run_too_short_for_the_warning_are_part_of_the_verdict(tmp_path):
+    def policy(name, number, step, place):
+        return "ok a" if step else ["ok a", "ok b", "no", "no"][place % 4]
+
+    verdict = figures(trained(tmp_path, policy, prompts("q", 12)))["verdict"]
+    assert (verdict["outcome"], verdict["headline"]) == ("mixed", "Mixed: pass@1 rose, but the modes collapsed.")
+
+
+def test_labels_that_a_judge_gives_within_each_group_are_not_called_lost(tmp_path):
+    def policy(name, number, step, place):
+        return f"ok {step} {place % 2}"
+
+    run = trained(tmp_path, policy, prompts("q", 3), mode_clusters=lambda texts, row: [text[-1] for text in texts])
+    (view,) = embedded(write_report([run]))["modes"]
+    assert (view["matched"], view["counts"]) == (False, [6, 6])
+    assert {mode["fate"] for prompt in view["prompts"] for mode in prompt["modes"]} == {""}
 
 
 def test_a_collapse_that_is_over_is_told_in_the_past_tense(tmp_path):
