@@ -14,6 +14,9 @@ scale_rewards: none
 advantage_estimator: rarity
 beta: 0
 
+use_vllm: true
+vllm_mode: colocate
+
 # A step is 8 prompts with 16 completions each, on every process.
 num_generations: 16
 per_device_train_batch_size: 16

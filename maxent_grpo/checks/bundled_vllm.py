@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from maxent_grpo.checks.machine import has_accelerator
+from maxent_grpo.recipe.coerce import mapping
 from maxent_grpo.recipe.paths import bundled_recipes
 from maxent_grpo.recipe.reading import Recipe
 
@@ -37,7 +38,7 @@ def _conflict(values: dict[str, Any]) -> str | None:
     conflicts = {
         "environment": values.get("environment"),
         "policy_type": values.get("policy_type", "causal") != "causal",
-        "generation_kwargs": values.get("generation_kwargs"),
+        "generation_kwargs": mapping(values.get("generation_kwargs")).keys() - {"stop_strings"},
         "use_transformers_continuous_batching": values.get("use_transformers_continuous_batching"),
         "top_p or min_p without top_k": is_narrowed and not values.get("top_k"),
         "maxent_mask_invalid_vocab": values.get("objective") == "maxent_entropy" if masks is None else masks,

@@ -263,6 +263,8 @@ def _attend(
     cap, sinks = kwargs.get("softcap"), kwargs.get("s_aux")
     if kwargs.get("position_bias") is not None or (cap and sinks is not None):
         raise UnsupportedAttention("a position bias, or both a cap and sinks")
+    if kwargs.get("sliding_window") not in (None, attention_mask.window):  # Then its kernels disagree among themselves.
+        raise UnsupportedAttention("another window than its mask")
     scale = kwargs.get("scaling") or query.size(-1) ** -0.5
     layer = Layer(scale, attention_mask.window, cap, sinks, kwargs.get("dropout") or 0.0)
     return attention_mask.attention(query, key, value, layer), None

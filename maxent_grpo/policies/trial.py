@@ -113,7 +113,10 @@ def _treats_logits_as_declared(model: nn.Module, architecture: Architecture) -> 
 
 def why_varlen_fails(kernel: VarlenKernel, config: Any, device: torch.device, dtype: torch.dtype) -> str | None:
     """Tries the model's numbers and size of heads, with and without a window, against SDPA on the CPU in float32."""
-    text = config.get_text_config().per_layer_config[0]
+    text = config.get_text_config()
+    text = text.per_layer_config[0] if hasattr(text, "num_hidden_layers") else text
+    if not hasattr(text, "num_attention_heads"):
+        return "the model's config names no attention heads"
     heads = text.num_attention_heads
     key_heads = getattr(text, "num_key_value_heads", None) or heads
     size = getattr(text, "head_dim", None) or text.hidden_size // heads

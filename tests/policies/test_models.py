@@ -11,7 +11,7 @@ from maxent_grpo.policies import decoding
 from maxent_grpo.policies.base import Prompt, Request
 from maxent_grpo.policies.causal import CausalPolicy, Kernels, left_padded
 from maxent_grpo.policies.logits import SafeLogits
-from maxent_grpo.policies.trial import why_not_branchable, why_not_packable
+from maxent_grpo.policies.trial import why_not_branchable, why_not_packable, why_varlen_fails
 from tests.architectures import ARCHITECTURES, PACKED, RECURRENT, plain_varlen, tiny
 from tests.support import EOS, PAD, encode, relative_error, tiny_model
 
@@ -54,6 +54,7 @@ def test_packed_rows_score_as_they_do_alone(name, varlen, monkeypatch):
     model, policy = tiny(name), CausalPolicy(**SETTINGS, kernels=Kernels(varlen))
     assert why_not_packable(policy, model, policy.kernels) is None
     assert_scores_as_alone(model, policy)
+    assert not varlen or why_varlen_fails(varlen, model.config, torch.device("cpu"), torch.float32) is None
 
 
 @pytest.mark.parametrize("name", RECURRENT)
