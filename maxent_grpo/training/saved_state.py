@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 
 from maxent_grpo.config import GRPOConfig
 from maxent_grpo.core.controllers import ControllerState
-from maxent_grpo.modes.store import Store
+from maxent_grpo.modes.store import STORE_FILE, Store
 from maxent_grpo.ranks import Ranks
 from maxent_grpo.runs import checkpoints as files
 from maxent_grpo.training.batches import Batch, cycle_length
@@ -93,6 +93,8 @@ class SavedState:
         if not self.options.steers_tau:
             self.controls.state.tau = self.options.maxent_tau
         self.replay.store = Store.load(folder)
+        if self.options.replays and not (folder / STORE_FILE).exists():
+            self.ranks.warn(f"{folder} has no replay store, so replay starts with an empty one.")
         self._load_reference(folder, state["reference_fingerprint"])
         return None if self.live.args.ignore_data_skip else self._load_cycle(folder, state)
 

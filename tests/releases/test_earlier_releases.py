@@ -99,12 +99,13 @@ def test_a_run_folder_resumes_from_an_earlier_step(work):
     assert logged_steps("run") == [1, 2, 3, 4]
 
 
-def test_a_finished_run_goes_on_with_replay(work):
+def test_a_finished_run_goes_on_with_replay(work, capsys):
     assert (
         main(["train", "recipe.yaml", "--resume_from_checkpoint", "true", "--max_steps", "5", "--replay_coef", "2"])
         == 0
     )
     assert logged_steps("run") == [1, 2, 3, 4, 5]
+    assert "has no replay store" in capsys.readouterr().err
 
 
 def test_its_saved_recipe_trains_the_same_model(work, tmp_path):
