@@ -12,6 +12,7 @@ objective: grpo
 loss_type: dr_grpo
 scale_rewards: none
 advantage_estimator: rarity
+mode_key: code
 beta: 0
 
 use_vllm: true
