@@ -8,6 +8,7 @@ from maxent_grpo.rewards.prose import expressions_in
 
 _SPOKEN = {"times": "*", "x": "*", "multiplied by": "*", "divided by": "/", "plus": "+", "minus": "-"}
 _SPOKEN_OPERATOR = re.compile(rf"(?<=\d) ({'|'.join(_SPOKEN)}) (?=\d)")
+_CHAT_MARKUP = re.compile(r"<[^<>\s]{3,}>|</?s>|\[/?[A-Za-z]{4,}\]")
 _PARTS = re.compile(
     EQUALS.pattern
     + r"|, |[;?]|: |\\q?quad|\\text\{[^{}]*\}|\band\b|^\(?\w[.)] |\\(?:begin|end)\{(?:align|equation)\*?\}|&"
@@ -32,6 +33,7 @@ def copies_question(question: str, gold: str, answer: str) -> bool:
 def _expressions(question: str) -> dict[tuple[str, ...], list[str]]:
     """The question's whole expressions, and the sides of its equations, by their form."""
     by_form: dict[tuple[str, ...], list[str]] = {}
+    question = _CHAT_MARKUP.sub("\n", question)
     for whole in expressions_in(_SPOKEN_OPERATOR.sub(lambda word: _SPOKEN[word[1]], question)):
         for expression in dict.fromkeys([whole, *_PARTS.split(whole)]):
             by_form.setdefault(written_form(expression), []).append(expression)

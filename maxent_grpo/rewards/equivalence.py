@@ -83,6 +83,7 @@ def restates(answer: str, other: str, set_off: bool) -> bool:
     return any("." in rounded and _rounds_to(exact, rounded) for exact, rounded in ((answer, other), (other, answer)))
 
 
+@lru_cache(maxsize=_CACHE_SIZE)
 def written_form(answer: str) -> tuple[str, ...]:
     """The numbers, letters and operations of an answer, in any order. Equal answers of one form are written alike."""
     read = _read(answer)
@@ -199,6 +200,8 @@ def _compare(gold: _Answer | None, answer: _Answer | None) -> bool | None:
             (rf"\frac{{{a.latex}}}{{100}}", rf"{a.latex}\%") if a.percent else (a.latex,) * 2 for a in (gold, answer)
         ]
         return any(_same_expression(*pair) for pair in zip(*sides, strict=True))
+    if verdict is False and gold.latex.startswith("(") and "," in answer.latex and answer.latex[0] not in "([":
+        verdict = _same_expression(gold.latex, f"({answer.latex})")  # As a list it would lose a repeated entry.
     if verdict is False and ("%" in gold.latex) != ("%" in answer.latex) and "," in gold.latex:
         return _same_expression(gold.latex.replace(r"\%", ""), answer.latex.replace(r"\%", ""))
     return verdict

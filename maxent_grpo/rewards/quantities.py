@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple
 
 from maxent_grpo.rewards.notation import unwrap_text
@@ -56,12 +57,12 @@ _TEXT_UNIT = rf"(?: ?(?:\\cdot|/|\\mu)? ?\\text\{{(?:\^\{{-?\d\}}|\^\d|[^{{}}\d]
 _UNIT_RATIO = rf" ?\\frac\{{{_TEXT_UNIT}\}}\{{{_TEXT_UNIT}\}}"
 _DEGREES = rf" ?\^ ?\\circ(?: ?[CF]|{_TEXT_UNIT})?"
 _UNIT = re.compile(
-    rf"(?:(?<=[\d}})\]!])|(?<=\\pi)|(?<=[a-z|])(?= ?\\text))"
+    rf"(?:(?<=[\d}})\]!%])|(?<=\\pi)|(?<=[a-z|])(?= ?\\text))"
     rf"(?:{_TEXT_UNIT}|{_UNIT_RATIO}|{_DEGREES}| ?\\Omega| [ck]m{_POWER})$"
 )
 _BRACKETED_UNIT = re.compile(rf"(?<=[\d}}]) \(((?:(?:\w-)?{_UNIT_WORD}|[{_UNIT_LETTERS}](?=[/^)]))[^()+]*)\)$")
 TRIGONOMETRY = re.compile(r"\\(?:sin|cos|tan|cot|sec|csc)")
-_UNIT_OF_NUMBER = re.compile(rf"(?:(?<=[\d}})])|(?<=\\pi)){_BARE_UNIT}$")
+_UNIT_OF_NUMBER = re.compile(rf"(?:(?<=[\d}})%])|(?<=\\pi)){_BARE_UNIT}$")
 _SURELY_A_UNIT = re.compile(r"(?:[a-z]{3,}s|square|sq|cubic|feet|ft|inch|meter|unit|mm|kg)\b")
 _VARIABLE = re.compile(rf"\\cdot.*|(?![{_UNIT_LETTERS}l])[a-z]")
 _BASE = re.compile(r"(\d+)_\{?(\d+)\}?")
@@ -89,6 +90,7 @@ class Number(NamedTuple):
         return abs(self.value - other.value) <= (max(self.slack, other.slack) if may_round else 0)
 
 
+@lru_cache(maxsize=1024)
 def read_number(text: str) -> Number | None:
     """An integer, decimal, fraction, mixed number or number in scientific notation; None for anything else."""
     sign = -1 if text.startswith("-") else 1
@@ -119,7 +121,7 @@ def split_unit(text: str) -> tuple[str, frozenset[str]]:
     unit = _UNIT.search(value)
     if unit is None and (unit := _UNIT_OF_NUMBER.search(value)):
         # Bare letters may be variables: the less plain the value before them, the more they have to look like a unit.
-        number, letters = read_number(value[: unit.start()]), unit[0].strip()
+        number, letters = read_number(value[: unit.start()].removesuffix(r"\%")), unit[0].strip()
         if not (_SURELY_A_UNIT.match(letters) or (number and not (number.is_fraction and len(letters) == 1))):
             unit = None
     if unit is None:

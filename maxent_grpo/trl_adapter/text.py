@@ -66,8 +66,8 @@ class TrlText:
                 written = self._decode(turn)
                 if completion_text(completion) == tokenizer.decode(turn, skip_special_tokens=True):
                     completion = written if is_text else [*completion[:-1], completion[-1] | {"content": written}]
-                elif REASONING_CLOSES.search(written) and not REASONING_CLOSES.search(completion_text(completion)):
-                    opening = ""  # The tokenizer's parser has taken out the whole block.
+                elif (closing := REASONING_CLOSES.search(written)) and closing[0] not in completion_text(completion):
+                    opening = opening and opening + closing[0]  # The tokenizer's parser has dropped an empty block.
             completions.append(completion)
             self._openings.append(opening)
         return completions

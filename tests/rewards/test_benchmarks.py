@@ -41,3 +41,15 @@ def test_math500_pays_no_gold_with_a_digit_changed():
     answers = [answer for answer in golds("math500") if re.search(r"\d", answer)]
     changed = [re.sub(r"\d", lambda digit: str(int(digit[0]) % 9 + 1), answer, count=1) for answer in answers]
     assert (len(answers), paid(changed, answers)) == (489, 0)
+
+
+def test_math500_pays_a_copied_formula_only_where_it_is_the_gold():
+    rows = [json.loads(line) for line in (BENCHMARK_DATA / "math500" / "test.jsonl").read_bytes().splitlines()]
+    paid_copies = []
+    for row in rows:
+        formulas = map("".join, re.findall(r"\$\$(.+?)\$\$|\$(.+?)\$|\\\[(.+?)\\\]", row["problem"], re.DOTALL))
+        longest = max(formulas, key=len, default="")
+        arguments = {"answer": [row["answer"]], "prompts": [row["problem"]]}
+        if len(longest) > 6 and accuracy_reward([rf"\boxed{{{longest}}}"], **arguments) == [1.0]:
+            paid_copies.append((longest, row["answer"]))
+    assert paid_copies == [(r"\sqrt{53}", r"\sqrt{53}")]

@@ -4,7 +4,9 @@ import json
 
 import pytest
 from datasets import Dataset
-from tokenizers import processors
+from tokenizers import ByteLevelBPETokenizer, processors
+from transformers import PreTrainedTokenizerFast
+from trl.chat_template_utils import add_response_schema, qwen3_5_think_chat_template
 
 from maxent_grpo import GRPOConfig
 from maxent_grpo.data.load import load_data
@@ -47,7 +49,11 @@ def replay(tmp_path, tokenizer, dataset, replies=("7", "8"), rewards=(accuracy_r
 
     def write(prompt_ids, *args, **kwargs):
         prompts.append(tokenizer.decode(prompt_ids[0]))
-        return [[*tokenizer.encode(reply, add_special_tokens=False), EOS] for reply in replies], None, None
+        return (
+            [[*tokenizer.encode(reply, add_special_tokens=False), tokenizer.eos_token_id] for reply in replies],
+            None,
+            None,
+        )
 
     trainer._generate_single_turn = write
     trainer.train()
@@ -144,6 +150,19 @@ def test_special_think_tags_are_read_as_plain_text(tmp_path, chats, objective):
     replies = ["<think>\\boxed{7}? no</think>it is 8.", "<think>8?</think>it is 7.<end>", "7"]
     trainer, _ = replay(tmp_path, tokenizer, dataset, replies, [accuracy_reward, format_reward], objective=objective)
     assert (paid(trainer), paid(trainer, "format_reward")) == ([0, 1, 1], [1, 1, 0])
+
+
+def test_replies_that_the_tokenizer_parses_earn_what_their_text_would(tmp_path):
+    backend = ByteLevelBPETokenizer()
+    backend.train_from_iterator([], show_progress=False)
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=backend._tokenizer, eos_token="<|im_end|>", chat_template=qwen3_5_think_chat_template
+    )
+    dataset, tokenizer = loaded(tmp_path, tokenizer).train, add_response_schema(tokenizer)
+    replies = ["so \\boxed{7}", "hm\n</think>\n\n\\boxed{7}", "</think>\n\n\\boxed{7}", "\\boxed{7}\n</think>\n\n8"]
+    trainer, _ = replay(tmp_path, tokenizer, dataset, replies, [accuracy_reward, format_reward])
+    assert trainer._logs["completion"][1][0]["reasoning_content"] == "hm"
+    assert (paid(trainer), paid(trainer, "format_reward")) == ([0, 1, 1, 0], [0, 1, 1, 1])
 
 
 def test_a_tasks_reward_reads_the_reply_too():
