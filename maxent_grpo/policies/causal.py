@@ -38,6 +38,7 @@ class Kernels:
 
 
 OWN_KERNELS = Kernels()
+_OWN_HEAD_DEVICES = ("cpu",)
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,10 @@ class CausalPolicy(Policy):
         return packed_attention()
 
 
+def prefers_own_head(device: torch.device) -> bool:
+    return device.type in _OWN_HEAD_DEVICES
+
+
 def device_of(model: Any) -> torch.device:
     return model.get_input_embeddings().weight.device
 
@@ -111,7 +116,7 @@ def packed_scores(
     def score(hidden: Tensor) -> Tensor:
         hidden = hidden.float() if policy.float32_head else hidden
         with torch.autocast(device.type, enabled=False) if policy.float32_head else nullcontext():
-            if candidates is None and (hidden.is_cpu or kernels.fused_head is None):
+            if candidates is None and (prefers_own_head(device) or kernels.fused_head is None):
                 return head_scores(hidden, head.weight, head.bias, sources, targets, distribution)
             assert kernels.fused_head, "candidate sets need the fused head"
             states = hidden.index_select(0, sources.to(device))

@@ -14,7 +14,7 @@ from maxent_grpo.policies import trial
 from maxent_grpo.policies.architecture import Architecture
 from maxent_grpo.policies.attention import VarlenKernel, torch_varlen
 from maxent_grpo.policies.base import Policy
-from maxent_grpo.policies.causal import OWN_KERNELS, CausalPolicy, Kernels
+from maxent_grpo.policies.causal import OWN_KERNELS, CausalPolicy, Kernels, prefers_own_head
 from maxent_grpo.policies.diffusion import DiffusionPolicy
 from maxent_grpo.policies.embeddings import EmbeddingPolicy
 from maxent_grpo.policies.wrappers import base_model, unwrapped
@@ -127,7 +127,7 @@ class PathChooser:
                 self._warn_of_kernel("Variable-length attention failed its trial", reason)
             else:
                 kernels = replace(kernels, varlen=varlen)
-        if device.type != "cpu" or _has_candidates(self.trainer):
+        if not prefers_own_head(device) or _has_candidates(self.trainer):
             if reason := self._on_any_rank(trial.why_fused_head_fails(fused_head, policy, config, device, dtype)):
                 self._warn_of_kernel("TRL's fused head failed its trial", reason)
             else:

@@ -8,6 +8,7 @@ import sys
 import time
 import warnings
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 import transformers
@@ -183,6 +184,14 @@ def killed(folder):
     return trained(trainer)
 
 
+def fused_head(folder):
+    """The head that accelerators use, whose weights an engine has to gather for it."""
+    with patch("maxent_grpo.policies.causal._OWN_HEAD_DEVICES", ()):
+        trainer = fixed(**STATE, **ENTROPY, activation_checkpointing=True)(folder)
+    assert trainer._parts.path.policy.kernels.fused_head
+    return trainer
+
+
 TWO = {"go": SCRIPT["go"]}
 CASES = {
     "grpo": fixed(**STATE, activation_checkpointing=True),
@@ -191,6 +200,7 @@ CASES = {
     "bonus": fixed(objective="grpo_entropy_bonus", policy_entropy_bonus_coef=0.5, scale_rewards="batch"),
     "plain-path": fixed(**STATE, **LISTWISE, fast_path="never"),
     "lora": fixed(adapter=True, **STATE, **LISTWISE, activation_checkpointing=True),
+    "fused-head": fused_head,
     "in-memory": in_memory,
     "tied-rank": fixed(TWO | paying(1.0, {"1+1?": SCRIPT["1+1?"]}), rows=8),
     "dead-rank": fixed(TWO | paying(None, {"1+1?": SCRIPT["1+1?"]}), rows=8, **LISTWISE),
