@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: quickstart test lint benchmark gpu-check
+.PHONY: quickstart test test-quick lint benchmark gpu-check
 
 # Further options go in ARGS, as in: make quickstart ARGS="--seed 2"
 quickstart: $(VENV)/.package
@@ -13,6 +13,12 @@ quickstart: $(VENV)/.package
 # One worker for each file, so that the two-process launches happen once.
 test: $(VENV)/.tools lint
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+# The mathematics, the options, the readers, and each method's gradient against its plain loop.
+QUICK := tests/core tests/config tests/data tests/modes tests/cli/test_recipe_reader.py \
+	$(addprefix tests/trainer/test_,$(addsuffix .py,against_trl drop_in gradients replay seams successes))
+test-quick: $(VENV)/.tools
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(QUICK) $(ARGS)
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .
