@@ -65,6 +65,7 @@ def _arm(findings: Findings, entrant: Entrant, folder: Path) -> dict[str, Any]:
             "folder": _relative(run.path, folder),
             "evaluated_in": _relative(evaluated_in.get(run.path, run.path), folder),
             "seed": run.options.get("seed"),
+            "verdict_metric": run.options.get("verdict_metric"),
             "progress": standing.progress,
         }
         for run, standing in entrant.standings

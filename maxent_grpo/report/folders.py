@@ -47,6 +47,8 @@ def _load(path: Path, name: str) -> dict[str, list[Run]]:
 
 def _recorded_run(folder: Path, record: dict[str, str]) -> Run:
     run = load_run(folder / record["folder"])
+    # As the comparison saw it: its command may name another metric than the run was trained with.
+    run = replace(run, options=run.options | {"verdict_metric": record.get("verdict_metric")})
     if record["evaluated_in"] == record["folder"]:
         return run
     return seen_again(run, load_run(folder / record["evaluated_in"]))

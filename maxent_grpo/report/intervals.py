@@ -20,6 +20,7 @@ RISK = 0.05  # the chance that an interval misses the truth
 MIN_PROMPTS = 6  # with fewer, even a change on every prompt fails a sign test at 5%
 UNLIMITED = (-math.inf, math.inf)
 _MOST_UNITS = 1000  # more prompts are drawn in so many bundles, which bounds the memory of the draws
+_NEGLIGIBLE = 1e-7  # rewards are float32, so a smaller interval is their rounding
 _ROUNDING_ERROR = 1e-5  # of float32 sums, relative to the interval's width
 
 
@@ -37,7 +38,7 @@ class Estimate:
     def digits(self) -> int:
         """The decimals to print: three, or more for a quantity that is small throughout."""
         size = max(map(abs, self.interval or (0.0,)))
-        return min(max(3, 1 - math.floor(math.log10(size))), 8) if size else 3
+        return max(3, 1 - math.floor(math.log10(size))) if size > _NEGLIGIBLE else 3
 
     @property
     def direction(self) -> int:

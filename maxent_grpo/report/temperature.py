@@ -49,6 +49,10 @@ class TemperatureFinding:
     sentence: str
     matches: list[Match]
 
+    @property
+    def explains_it(self) -> bool:
+        return self.position in ("along", "below")
+
 
 def curve_metrics(metrics: set[str]) -> list[str]:
     """What is set against pass@1: pass@k at the largest k, and coverage."""

@@ -132,10 +132,10 @@ def _judge(
     finding = wording.headline(
         kind, pairing, decision, rivals=rival is not None, faults=faults, temperature=temperature, opening=opening
     )
-    is_provisional = bool(halts) and outcome == "helped"
+    is_qualified = outcome == "helped" and bool(halts or (temperature and temperature.explains_it))
     return Verdict(
         outcome,
-        "worse" if failed else "unknown" if kind == "apart" else "mixed" if is_provisional else _TONES[outcome],
+        "worse" if failed else "unknown" if kind == "apart" else "mixed" if is_qualified else _TONES[outcome],
         " ".join([*halts, finding]),
         wording.detail(pairing, rows, f", {as_of}" if step else ""),
         baseline.name,

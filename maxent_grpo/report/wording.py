@@ -64,7 +64,7 @@ def headline(
 
 
 def _qualifier(pairing: Pairing, kind: str, temperature: TemperatureFinding | None) -> str:
-    if kind == "helped" and temperature and temperature.position in ("along", "below"):
+    if kind == "helped" and temperature and temperature.explains_it:
         return ", but no more than a change of temperature gives"
     temperatures = [arm.conditions.sampling.get("temperature", 0) for arm in (pairing.arm, pairing.baseline)]
     if kind in ("helped", "hurt") and all(temperatures) and len(set(temperatures)) > 1:

@@ -3,6 +3,7 @@
 import csv
 import re
 import shutil
+from dataclasses import replace
 
 import pytest
 from markdown_it import MarkdownIt
@@ -88,6 +89,13 @@ def test_seeds_are_paired_by_their_number_and_a_missing_one_is_named(comparison,
     gain = verdict["rows"][0]["difference"]
     assert (gain["mean"], gain["seeds"]) == (0.5, 1)
     assert verdict["notes"][0] == f"{FORMULA}, seed 1 is left out: it has no evaluation."
+
+
+def test_a_comparison_remembers_the_metric_that_its_command_named(comparison, tmp_path):
+    runs = [load_run(comparison / f"arm-{place}/seed-1") for place in (0, 1)]
+    named = [replace(run, options=run.options | {"verdict_metric": "reward"}) for run in runs]
+    Comparison({"first": named[:1], "second": named[1:]}).write(tmp_path)
+    assert figures(tmp_path)["verdict"]["metric"] == "reward"
 
 
 def test_a_report_never_replaces_what_it_is_made_from(comparison, capsys):

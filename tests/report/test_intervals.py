@@ -40,6 +40,12 @@ def test_seeds_may_have_different_prompts():
     assert result.interval == (0, 1)
 
 
+def test_a_small_quantity_gets_more_decimals_and_rounding_noise_does_not():
+    small, noise = (estimate(np.full((1, 8), value)) for value in (2e-4, 1e-12))
+    assert (small.digits, small.direction) == (5, 1)
+    assert (noise.digits, noise.direction) == (3, 0)
+
+
 def test_a_handful_of_prompts_shows_nothing():
     assert estimate(np.ones((1, 1))).interval is None
     assert estimate(np.ones((1, 3))).direction == 0

@@ -75,8 +75,8 @@ function startGroups() {
   function showRun() {
     batch.replaceChildren(...batches().map((each) => new Option(label(each))));
     slider.max = batches().length - 1;
-    chosen ??= batches().findLast(({ kind }) => kind === "training") ?? batches().at(-1);
-    const distances = batches().map(({ step, kind }) => Math.abs(step - chosen.step) + (kind === chosen.kind ? 0 : 0.5));
+    const wanted = chosen ?? batches().findLast(({ kind }) => kind === "training") ?? batches().at(-1);
+    const distances = batches().map(({ step, kind }) => Math.abs(step - wanted.step) + (kind === wanted.kind ? 0 : 0.5));
     show(distances.indexOf(Math.min(...distances)));
   }
 
