@@ -3,7 +3,7 @@
 import gc
 import logging
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -13,10 +13,11 @@ from transformers import TrainerCallback
 
 from maxent_grpo.checks.preflight import prepare
 from maxent_grpo.checks.settings import Settings, resolve
+from maxent_grpo.config import GRPOConfig
 from maxent_grpo.experiments.build import build_trainer
 from maxent_grpo.experiments.models import select_models
 from maxent_grpo.ranks import Ranks
-from maxent_grpo.recipe.reading import Recipe
+from maxent_grpo.recipe.reading import BadOptions, Recipe
 from maxent_grpo.runs import folder as run_folder
 from maxent_grpo.runs.evaluations import history_digest
 from maxent_grpo.runs.lock import is_locked, locked
@@ -34,7 +35,8 @@ def evaluate_recipe(recipe: Recipe, progress: TrainerCallback, checkpoints: Sequ
         recipe.values["report_to"] = ["none"]  # the recipe's loggers are for its training run
     if run is not None and not recipe.is_overridden("output_dir"):
         recipe.values["output_dir"] = str(run)  # wherever the run has been moved
-    last = resolve(_with(recipe, model_name_or_path=models[max(models)]))
+    recipe = _fitted(_with(recipe, model_name_or_path=models[max(models)]))
+    last = resolve(recipe)
     trainer: Any = None
     with ExitStack() as held:
         with Ranks().together():
@@ -58,6 +60,22 @@ def evaluate_recipe(recipe: Recipe, progress: TrainerCallback, checkpoints: Sequ
 
 def _with(recipe: Recipe, **values: Any) -> Recipe:
     return replace(recipe, values=recipe.values | values)
+
+
+def _fitted(recipe: Recipe) -> Recipe:
+    """A training batch that needs other processes than these does not stand in the way, since nothing is trained."""
+    try:
+        resolve(recipe)
+    except BadOptions:
+        groups = recipe.values.get("num_generations") or GRPOConfig.num_generations
+        fitted = _with(
+            recipe, gradient_accumulation_steps=groups, steps_per_generation=None, generation_batch_size=None
+        )
+        with suppress(BadOptions):
+            resolve(fitted)
+            return fitted
+        raise
+    return recipe
 
 
 def _ready_trainer(settings: Settings, progress: TrainerCallback, first_recipe: dict[str, Any] | None) -> Any:

@@ -27,7 +27,7 @@ from maxent_grpo.runs.evaluations import SavedEvaluation, saved_evaluations, tem
 from maxent_grpo.runs.new_folder import appearing_whole, check_new
 from maxent_grpo.runs.reading import Run, load_run
 from maxent_grpo.runs.writing import RunFiles
-from maxent_grpo.training.entries import Given, with_greedy, with_samples, without_texts
+from maxent_grpo.training.entries import Given, evaluation_header, with_greedy, with_samples, without_texts
 from maxent_grpo.training.environments import environment_reward
 from maxent_grpo.training.rollout import Row
 
@@ -47,7 +47,8 @@ _OF_THE_SAMPLES = re.compile(
 def regrade(source: Path, output_dir: Path, words: list[str]) -> None:
     """`words` are `--key value` overrides of the run's recipe. `output_dir` appears whole or not at all."""
     run = load_run(source)
-    if not (evaluations := saved_evaluations(run)) or not run.options:
+    evaluations = [saved for saved in saved_evaluations(run) if next(saved.entries(), None)]
+    if not evaluations or not run.options:
         raise UserError(f"{source} holds no saved evaluation with a recipe.yaml. Give the output_dir of one run.")
     check_new(output_dir)
     recipe = load_recipe(str(source / "recipe.yaml"), words)
@@ -135,7 +136,7 @@ class _Regrading:
     def regrade(self, saved: SavedEvaluation, events: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """Write one evaluation anew, and return the log with its new figures."""
         name, names = saved.path.name.rpartition("_step_")[0], list(self.grader.judge.names)
-        header = {"temperature": saved.temperature, "reward_names": names, "modes_keyed": self.grader.judge.is_keyed}
+        header = evaluation_header(saved.temperature, self.grader.judge)
         writer = EvaluationWriter(self.files, name, saved.step, header)
         state = TrainerState(global_step=saved.step, max_steps=self.run.state.get("max_steps", 0))
         before, after, rewards, logged = [], [], RewardFigures(names), BatchFigures()
@@ -150,7 +151,7 @@ class _Regrading:
                 for row, completion in zip(rows, old["completions"], strict=True):
                     rewards.add(row.reward, row.rewards)
                     is_paid_alike &= _numbers(row) == [completion["reward"], *completion.get("rewards", [])]
-        if after and writer.written() is None:
+        if writer.written() is None:
             raise RunError(f"Could not write the regraded {saved.path.name}. If the disk is full, make room.")
 
         update = _LogUpdate(name, saved, self.run.options.get("eval_temperatures") or [])

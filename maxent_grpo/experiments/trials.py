@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from maxent_grpo.checks.preflight import prepare
 from maxent_grpo.checks.settings import Settings
 from maxent_grpo.errors import UserError
-from maxent_grpo.experiments.changes import changes, is_evaluation_option, settings_as_trained
+from maxent_grpo.experiments.changes import Change, changes, is_evaluation_option, settings_as_trained
 from maxent_grpo.experiments.sweeps import Arm
 from maxent_grpo.recipe.reading import Recipe, load_recipe
 from maxent_grpo.runs import folder as run_folder
@@ -15,6 +16,7 @@ from maxent_grpo.runs.evaluations import best_step, later_evaluations, saved_eva
 from maxent_grpo.runs.reading import Run, load_run
 
 _CHANGES_SHOWN = 4
+_FREE_IN_EVALUATION = {"model_name_or_path", "gradient_accumulation_steps", "steps_per_generation"}
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Trial:
                 )
             return Task(["eval", *asked, "--checkpoints", "start", "final"])
         has_saved = checkpoints(self.folder) or run_folder.holds_weights(self.folder)
-        if has_saved and changes(run.options, self.recipe, self.settings):
+        if has_saved and self._changes(run.options, run):
             # It ends as it began, so that its own evaluations can be compared with each other.
             asked = [str(self.folder.absolute() / "recipe.yaml"), "--output_dir", str(self.folder.absolute())]
         return Task(["train", *asked, "--resume_from_checkpoint", "true"])
@@ -68,12 +70,12 @@ class Trial:
         run = load_run(self.folder, self.label)
         if not run_folder.is_finished(self.folder):
             return None
-        if not changes(run.options, self.recipe, self.settings):
+        if not self._changes(run.options, run):
             return run
         ends = {0, best_step(run) or run.state["step"]}
         for later in reversed(later_evaluations(run)):
-            differing = {change.key for change in changes(later.options, self.recipe, self.settings)}
-            if differing <= {"model_name_or_path"} and ends <= {saved.step for saved in saved_evaluations(later)}:
+            differing = {change.key for change in self._changes(later.options, run)}
+            if differing <= _FREE_IN_EVALUATION and ends <= {saved.step for saved in saved_evaluations(later)}:
                 return seen_again(run, later)
         return None
 
@@ -87,13 +89,20 @@ class Trial:
         shown = {"seed": self.seed, "verdict_metric": self.recipe.values.get("verdict_metric")}
         return replace(run, options=run.options | shown)
 
+    def _changes(self, recorded: dict[str, Any], run: Run) -> list[Change]:
+        """Some options follow from the number of processes, which a launcher shows only once the run has begun."""
+        settings = self.settings
+        if run.state.get("processes", settings.config.world_size) != settings.config.world_size:
+            settings = settings_as_trained(self.recipe, run, launched=True)
+        return changes(recorded, self.recipe, settings)
+
     def _refuse_other_training(self, run: Run) -> None:
         if not run_folder.holds_training(self.folder):
             return
         remedy = "Choose another --output_dir, or delete that folder."
         if not run.options:
             raise UserError(f"{self.folder} holds a run whose options are not recorded. {remedy}")
-        found = changes(run.options, self.recipe, self.settings)
+        found = self._changes(run.options, run)
         if refused := [str(change) for change in found if not is_evaluation_option(change.key)]:
             raise UserError(
                 f"{self.folder} holds a run with other options: {'; '.join(refused[:_CHANGES_SHOWN])}. {remedy}"

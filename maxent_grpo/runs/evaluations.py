@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from maxent_grpo.errors import as_user_error
 from maxent_grpo.runs.reading import FORMAT_VERSION, Run, load_run, read_json
 
 OPENING, CLOSING = b'"prompts": [\n', b"]}\n"
@@ -38,13 +39,14 @@ class SavedEvaluation:
         return _streamed_header(self.path) or {k: v for k, v in read_json(self.path).items() if k != "prompts"}
 
     def entries(self) -> Iterator[dict[str, Any]]:
-        """One entry for each prompt, in the order of the data. A damaged file gives none."""
+        """One entry for each prompt, in the order of the data. A file that is cut short gives none."""
         if _streamed_header(self.path) is None:
             yield from read_json(self.path).get("prompts") or []
             return
-        with self.path.open("rb") as file:
+        damaged = f"{self.path} is damaged in the middle. Delete it, or restore it: "
+        with self.path.open("rb") as file, as_user_error(damaged, ValueError):
             next(file)
-            yield from (json.loads(line.rstrip(b",\n")) for line in file if line != CLOSING)
+            yield from (json.loads(line.rstrip(b",\n")) for line in file if line.strip() and line != CLOSING)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from maxent_grpo.metrics.evaluation import Entry, valid_answers
 from maxent_grpo.metrics.modes import mode_counts
+from maxent_grpo.modes.judge import Judge
 from maxent_grpo.training.ports import DataRow
 from maxent_grpo.training.rollout import Row
 
@@ -44,6 +45,11 @@ class Given(NamedTuple):
         return Given(
             columns, completion, self.ids if completion == self.completion else [0] * len(self.ids), self.unsaved
         )
+
+
+def evaluation_header(temperature: float | None, judge: Judge) -> dict[str, Any]:
+    """What holds for all prompts of an evaluation."""
+    return {"temperature": temperature, "reward_names": list(judge.names), "modes_keyed": judge.is_keyed}
 
 
 def new_entry(index: int, set_name: str | None, data: DataRow, *, reads_whole_row: bool) -> Entry:

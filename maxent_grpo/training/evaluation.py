@@ -22,7 +22,7 @@ from maxent_grpo.metrics.pooling import BatchFigures, RewardFigures
 from maxent_grpo.ranks import Ranks
 from maxent_grpo.runs.evaluation_writer import EvaluationWriter
 from maxent_grpo.runs.evaluations import temperature_tag
-from maxent_grpo.training.entries import Given, new_entry, with_greedy, with_samples, without_texts
+from maxent_grpo.training.entries import Given, evaluation_header, new_entry, with_greedy, with_samples, without_texts
 from maxent_grpo.training.journal import Journal
 from maxent_grpo.training.ports import DataRow, Live
 from maxent_grpo.training.recorder import Recorder
@@ -111,11 +111,7 @@ class Evaluator:
         return metrics, len(entries)
 
     def _writer(self, name: str, temperature: float) -> EvaluationWriter:
-        header: dict[str, Any] = {
-            "temperature": temperature or None,
-            "reward_names": [reward.name for reward in self.live.rewards],
-        }
-        header["modes_keyed"] = self.recorder.judge.is_keyed
+        header = evaluation_header(temperature or None, self.recorder.judge)
         return EvaluationWriter(self.journal.files, name, self.journal.step_of_weights, header)
 
     def _run_pass(

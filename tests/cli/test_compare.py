@@ -155,6 +155,21 @@ def test_an_interrupted_run_ends_as_it_began_and_is_then_evaluated_again(place, 
     assert "pass@8" in outcome.out
 
 
+def test_a_run_on_several_processes_is_known_as_finished(place, monkeypatch):
+    def as_on_two_processes(command, environment, output):
+        """There, a generation batch of 16 rows takes one step of 2 × 8."""
+        folder = Path("runs/compare/a/seed-1")
+        status = main(["train", "a.yaml", "--seed", "1", "--output_dir", str(folder)])
+        place.write(folder / "run.json", json.dumps(load_run(folder).state | {"processes": 2}))
+        return SimpleNamespace(poll=lambda: status, returncode=status)
+
+    monkeypatch.setattr(processes, "start_process", as_on_two_processes)
+    command = ("compare", "a.yaml", "--seeds", "1", "--generation_batch_size", "16")
+    outcome = place.main(*command, "--launcher", "env")
+    assert outcome.status == 0, outcome.err
+    assert place.main(*command, "--dry_run").out == ""
+
+
 def test_an_option_that_the_record_lacks_had_its_default(place, started):
     command, recipe = ("compare", "a.yaml", "--seeds", "1", "--output_dir", "out"), Path("out/a/seed-1/recipe.yaml")
     place.main(*command)

@@ -111,6 +111,12 @@ def test_each_checkpoint_is_evaluated_under_its_own_step(place, lines):
     assert (refused.status, "has not finished" in refused.err) == (2, True)
 
 
+def test_a_recipe_for_several_processes_is_evaluated_on_one(place):
+    outcome = place.run("eval", RECIPE + "per_device_train_batch_size: 1")
+    assert outcome.status == 0, outcome.err
+    assert [len(group) for group in samples("run")[0]] == [4, 4, 4]
+
+
 def test_checkpoints_of_a_run_that_does_not_exist_are_refused(place, no_weights):
     outcome = place.run("eval", RECIPE, "--checkpoints", "all")
     assert (outcome.status, "no training run in run" in outcome.err) == (2, True)
