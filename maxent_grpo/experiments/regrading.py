@@ -40,7 +40,7 @@ _GRADING_OPTION = re.compile(
 )
 # What an evaluation logs of its samples alone. The rest of its line holds only while the rewards stay the same.
 _OF_THE_SAMPLES = re.compile(
-    r"step$|epoch$|[^/]+_(completions/|rollout/|environment/|(entropy|kl|runtime|per_second)$)"
+    r"step$|epoch$|[^/]+_(completions/|rollout/|environment/|(entropy|kl|num_tokens|runtime|per_second)$)"
 )
 
 

@@ -97,6 +97,11 @@ def test_each_checkpoint_is_evaluated_under_its_own_step(place, lines):
     assert list(load_run(Path("run/eval-1")).metrics) == [1, 3]
 
     Path("run").rename("moved")
+    if not lines:
+        table = place.main("eval", "moved/recipe.yaml", "--checkpoints", "start", "1", "final", "--output_dir", "x").out
+        assert [row.split()[:2] for row in table.strip().splitlines()[:4]] == [["step", "pass@1"]] + [
+            [str(step), f"{load_run(Path('moved')).metrics[step]['eval_pass_at_1']:.3f}"] for step in (0, 1, 3)
+        ]
     assert place.main("eval", "moved/recipe.yaml").status == 0
     assert samples("moved/eval-2") == {3: during[3]}
     assert evaluated_model(load_run(Path("moved/eval-2"))) == str(Path("moved").absolute())
