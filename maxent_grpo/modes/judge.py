@@ -78,8 +78,12 @@ class Judge:
     def description(self) -> str:
         deciders = self._deciders
         who = " or ".join(self.names[place] for place in deciders) or "the total reward"
-        candidates = [[place] for place in deciders] or [list(range(len(self.functions)))]
-        rules = " or ".join(dict.fromkeys(self._rule_name(self._first_with_rule(places)) for places in candidates))
+        sources = [self._first_with_rule([place]) for place in deciders or range(len(self.functions))]
+        if not deciders and any(
+            source is not None for source in sources
+        ):  # A function with a rule lends it to the total.
+            sources = [source for source in sources if source is not None]
+        rules = " or ".join(dict.fromkeys(map(self._rule_name, sources or [None])))
         threshold = self._threshold if deciders else self.options.success_threshold
         return f"A success is {who} >= {threshold:g}. Modes are told apart by {rules}."
 

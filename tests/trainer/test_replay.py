@@ -161,6 +161,18 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, options, step):
     assert logged(unbroken, "replay/modes")[-1] > 3
 
 
+@pytest.mark.parametrize("layout", LAYOUTS[:2])
+def test_replay_costs_no_more_than_its_rows_tokens(tmp_path, layout):
+    def tokens(**options):
+        trainer, counts = make_trainer(tmp_path, data=scripted(SCRIPT), **layout, **options), []
+        trainer.model.model.embed_tokens.register_forward_hook(lambda _, ids, out: counts.append(ids[0].numel()))
+        trainer.train()
+        return sum(counts)
+
+    stored = sum(len(prompt + text) for prompt, texts in STORED.items() for text in texts)
+    assert 0 < tokens(replay_coef=2.0) - tokens() <= stored
+
+
 def test_evaluation_leaves_the_store_alone(tmp_path):
     data = scripted(SCRIPT)
     trainer = make_trainer(tmp_path, data=data | {"eval_dataset": data["train_dataset"]}, replay_coef=2.0)
