@@ -82,7 +82,7 @@ class Options:
     xdr_tau: float = advantages(0.05, "Temperature of the `xdr` weights. 0 is uniform over the maximisers.", at_least=0)
     pass_at_k_train: int = advantages(4, "The k that `pass_at_k` and `max_at_k` optimise.", at_least=1)
     rarity_share: float = advantages(
-        1.0, "Under `rarity`, the part of a success's reward that the rows of its mode divide.", at_least=0
+        1.0, "Under `rarity`, the part of the checker's pay that the successes of one mode divide.", at_least=0
     )
     dynamic_sampling_rounds: int = advantages(
         0,

@@ -61,7 +61,9 @@ class Grader:
         ]
         if right := [place for place, row in enumerate(rows) if row.success]:
             group = Candidates(
-                [given[place].completion for place in right], given[0].columns, verdicts[right[0]].source
+                [given[place].completion for place in right],
+                [given[place].columns for place in right],
+                verdicts[right[0]].source,
             )
             for place, mode in zip(right, judge.modes([group])[0], strict=True):
                 rows[place].mode = mode

@@ -45,10 +45,13 @@ class Verdict(NamedTuple):
 
 
 class Candidates(NamedTuple):
-    """Successes of one prompt, as the reward functions got them, with its data row and their verdicts' `source`."""
+    """Successes of one prompt as the reward functions got them, and their verdicts' `source`.
+
+    Each has a row of its own, since a `rollout_func` may add fields that differ between completions.
+    """
 
     completions: Sequence[Any]
-    row: Mapping[str, Any]
+    rows: Sequence[Mapping[str, Any]]
     source: int | None
 
 
@@ -118,7 +121,7 @@ class Judge:
 
     def modes(self, groups: Sequence[Candidates]) -> list[list[str]]:
         """A label for each success. Within a group, labels are equal exactly when the mode is the same."""
-        texts = [[reply_text(completion, group.row) for completion in group.completions] for group in groups]
+        texts = [list(map(reply_text, group.completions, group.rows)) for group in groups]
         return self.label([group._replace(completions=replies) for group, replies in zip(groups, texts, strict=True)])
 
     def label(self, groups: Sequence[Candidates]) -> list[list[str]]:
@@ -128,7 +131,7 @@ class Judge:
             if group.completions:
                 places[group.source if self._is_automatic else None].append(place)
         for source, chosen in places.items():
-            found = self.rule(source).label_groups([(groups[place].completions, groups[place].row) for place in chosen])
+            found = _labels(self.rule(source), [groups[place] for place in chosen])
             labels.update(zip(chosen, found, strict=True))
         return [labels.get(place, []) for place in range(len(groups))]
 
@@ -185,3 +188,12 @@ class Judge:
     def _threshold(self) -> float:
         """A threshold above 1 that was meant for a total must not make a marked function's 1 a failure."""
         return self.options.success_threshold if self._named else min(self.options.success_threshold, 1.0)
+
+
+def _labels(rule: Rule, groups: Sequence[Candidates]) -> list[list[str]]:
+    """A key is made of one text and its own row. Any other rule sees the whole group, with the first one's row."""
+    if not rule.keyed:
+        return rule.label_groups([(group.completions, group.rows[0]) for group in groups])
+    alone = [([text], row) for group in groups for text, row in zip(group.completions, group.rows, strict=True)]
+    keys = iter(rule.label_groups(alone))
+    return [[next(keys)[0] for _ in group.completions] for group in groups]

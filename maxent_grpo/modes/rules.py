@@ -87,7 +87,10 @@ def _by_key(key: Callable[[str, str], str], groups: Groups) -> list[list[str]]:
 
 def _by_answer(pattern: str | None, groups: Groups) -> list[list[str]]:
     # A success in which the grader finds no answer is compared as a whole, so that its copies are still one mode.
-    answers = [[final_answer(text, pattern) or text.strip() for text in texts] for texts, _ in groups]
+    answers = [
+        [final_answer(text, row.get("answer_pattern") or pattern) or text.strip() for text in texts]
+        for texts, row in groups
+    ]
     return [label_clusters(group, cluster_answers(list(group))) for group in answers]
 
 

@@ -72,18 +72,22 @@ class Recorder:
     def _set_modes(self, rows: list[Row], inputs: list[DataRow], completions: list[Any]) -> None:
         """A rule may time out, or ask a judge, so one rank decides each group and all share its verdict."""
         first, size = self.ranks.index * len(inputs), self.live.group_size
-        successes = dict(self.ranks.gather(pair for pair in enumerate(completions, first) if rows[pair[0]].success))
-        starts = self._local_groups(len(inputs))
+        given, starts = zip(completions, inputs, strict=True), self._local_groups(len(inputs))
+        successes = {place: pair for place, pair in enumerate(given, first) if rows[place].success}
+        # Only the rows of a group that began on an earlier rank have to travel.
+        successes |= dict(self.ranks.gather(item for item in successes.items() if item[0] < starts.start))
         members = [[place for place in range(start, start + size) if place in successes] for start in starts]
         groups = [
             Candidates(
-                [successes[place] for place in places], inputs[start - first], rows[min(places or [start])].source
+                [successes[place][0] for place in places],
+                [successes[place][1] for place in places],
+                rows[places[0]].source if places else None,
             )
-            for start, places in zip(starts, members, strict=True)
+            for places in members
         ]
         with self.ranks.together():
             labels = self.judge.modes(groups)
-        warnings = [too_many_modes(group.row, modes) for group, modes in zip(groups, labels, strict=True)]
+        warnings = [too_many_modes(inputs[start - first], modes) for start, modes in zip(starts, labels, strict=True)]
         for places, modes, warning in self.ranks.gather(zip(members, labels, warnings, strict=True)):
             for place, mode in zip(places, self.redact(modes), strict=True):
                 rows[place].mode = mode

@@ -97,10 +97,10 @@ class Replay:
         labels = [[solution.mode for solution in each] for each in solutions]
         unsettled = [place for place, each in enumerate(solutions) if len(each) > 1 and each[-1].text is not None]
         places = unsettled[self.ranks.index :: self.ranks.count]
-        groups = [
-            Candidates([each.text or "" for each in solutions[p]], by_prompt[p][0].row or {}, by_prompt[p][0].source)
-            for p in places
-        ]
+        groups = []
+        for place in places:
+            texts, offer = [solution.text or "" for solution in solutions[place]], by_prompt[place][0]
+            groups.append(Candidates(texts, [offer.row or {}] * len(texts), offer.source))
         with self.ranks.together():
             found = self.recorder.judge.label(groups)
         for place, modes in self.ranks.gather(zip(places, found, strict=True)):

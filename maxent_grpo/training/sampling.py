@@ -123,12 +123,15 @@ class Sampler:
         first, call = self.live.first_prompt * self.live.group_size, (*rows.seed, rows.calls)
         return lambda place: int(np.random.default_rng([*call, first + place]).integers(2**62))
 
-    def cleaned(self, ids: Sequence[int]) -> list[int]:
-        """Whoever sampled it, a completion ends at its stop and holds only ids that the model can embed."""
-        kept, size = list(ids), self.vocabulary.output_size
+    def cleaned(self, ids: Sequence[int], *, one_turn: bool = True) -> list[int]:
+        """Whoever sampled it, a completion ends at its stop and holds only ids that the model can embed.
+
+        A stop string ends a turn, so it does not cut a trajectory of several.
+        """
+        kept, size, stop = list(ids), self.vocabulary.output_size, self.stop if one_turn else self.box_stop
         if kept and (min(kept) < 0 or max(kept) >= size):
             kept = [token if 0 <= token < size else _Replaced(self.pad_token_id) for token in kept]
-        return kept[: self.stop.length(kept)] if self.stop else kept
+        return kept[: stop.length(kept)] if stop else kept
 
     def _valid_mask(self, ids: list[int], written: list[int]) -> list[int]:
         size = self.vocabulary.size
@@ -148,10 +151,11 @@ class Sampler:
         rows.invalid = [sum(before) - sum(after) for before, after in zip(written, valid, strict=True)]
         if stops := [stop for stop in (self.box_stop, self.string_stop) if stop]:
             ended = [[stop.ends(turn) for stop in stops] for turn in map(last_turn, completion_ids, written)]
-            rows.finished, rows.boxed = list(map(any, ended)), [bool(self.box_stop) and row[0] for row in ended]
+            rows.boxed = [bool(self.box_stop) and row[0] for row in ended]
+            rows.finished = rows.finished or list(map(any, ended))  # An environment has had its say already.
         ends = zip(completion_ids, rows.finished or [False] * len(completion_ids), strict=True)
         rows.whole = [done or (ids[-1] in end_ids and not isinstance(ids[-1], _Replaced)) for ids, done in ends]
-        return valid if tool_mask is not None or self.ranks.any(any(rows.invalid)) else None
+        return valid if self.ranks.any(tool_mask is not None or any(rows.invalid)) else None
 
     def zero_truncated(self, rewards: torch.Tensor) -> torch.Tensor:
         """The (rows of all ranks, functions) rewards, with 0 for the rows that were cut off. None stays None."""

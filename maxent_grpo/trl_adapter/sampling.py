@@ -117,7 +117,9 @@ class TrlSampling:
     def _clean_rollout(self, rollout_func: Callable[..., dict[str, Any]], prompts: list[Any], trainer: Any) -> Any:
         output = dict(rollout_func(prompts, trainer))
         if "completion_ids" in output:
-            output["completion_ids"] = ids = list(map(self.sampler.cleaned, output["completion_ids"]))
+            one_turn = output.get("env_mask") is None
+            ids = [self.sampler.cleaned(row, one_turn=one_turn) for row in output["completion_ids"]]
+            output["completion_ids"] = ids
             output |= {key: _cut(output[key], ids) for key in output.keys() & {"logprobs", "env_mask"}}
         return output
 

@@ -112,6 +112,19 @@ def replayed(folder):
     return stopped_and_resumed(lambda: trainer_for(folder, scripted(script), **options), 1)
 
 
+def masked_on_one_rank(folder):
+    """A rollout gives `env_mask` only where one of its own rows needs it."""
+    data = scripted(THREE)
+
+    def rollout(prompts, trainer, replay=data["rollout_func"]):
+        output = replay(prompts, trainer)
+        rows = zip(prompts, output["completion_ids"], strict=True)
+        masks = [[int(prompt != "go" or place != 0) for place in range(len(ids))] for prompt, ids in rows]
+        return output | ({"env_mask": masks} if "go" in prompts else {})
+
+    return trained(trainer_for(folder, data | {"rollout_func": rollout}, max_steps=1))
+
+
 def kind(name):
     def case(folder):
         build, data, options = KINDS[name]
@@ -211,6 +224,7 @@ CASES = {
     "sampling-ungathered": sampling(ds3_gather_for_generation=False),
     "dynamic": dynamic,
     "replay": replayed,
+    "masked-on-one-rank": masked_on_one_rank,
     "resumed": resumed(False),
     "resumed-lora": resumed(True),
     "signalled": signalled,

@@ -133,6 +133,18 @@ def test_rarity_does_not_idle_in_silence(tmp_path, caplog, texts, options, warni
     assert not warning or re.search(warning, warnings[0])
 
 
+def test_a_key_gets_the_fields_that_a_rollout_gave_its_own_completion(tmp_path):
+    trainer = trainer_on(tmp_path, {"a": ["x", "x", "x", "no"]}, checker, mode_key=lambda text, row: row["path"])
+    fixed = trainer.rollout_func
+    trainer.rollout_func = lambda *args: fixed(*args) | {"path": ["left", "right", "left", "up"]}
+    assert trained_column(trainer, "mode") == ["left", "right", "left", None]
+
+
+def test_answers_are_read_by_the_row_s_own_pattern(tmp_path):
+    groups, columns = {"a": ["v:7. 1", "so v:7. 2", "v:8. 2", "no"]}, {"answer_pattern": [r"v:(\d)"]}
+    assert trained_column(trainer_on(tmp_path, groups, checker, columns, mode_key="answer"), "mode") == [*"778", None]
+
+
 def test_a_user_s_estimator_may_name_modes_and_completions(tmp_path):
     seen = {}
 
