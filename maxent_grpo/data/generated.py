@@ -34,7 +34,7 @@ def generate(source: Source, seed: int, difficulty: int) -> Table:
     if (split := source.split or "eval") not in _SPLITS:
         raise not_a_choice(f"{source.split_key} (of {source.name})", split, _SPLITS)
     if source.name.startswith(GYM_PREFIX):
-        rows = reasoning_gym.rows(source.key, name, source.config, _SPLITS[split], count, seed)
+        rows = reasoning_gym.generate(source.key, name, source.config, _SPLITS[split], count, seed)
     elif name in TASKS:
         rows = import_module(TASKS[name]).rows(_SPLITS[split], count, seed, difficulty)
     else:

@@ -30,7 +30,7 @@ _FORMULA_NAME = re.compile(r"[A-Za-z]|pi|exp|log|ln|sqrt|[Aa]bs|a?(?:sin|cos|tan
 _SMALL_EXPONENT = re.compile(r"-?(?:\d{1,2}(?:\.\d+| / \d{1,2})?|[a-zA-DF-Z])")
 
 
-def rows(key: str, name: str, settings: str | None, split: str, count: int, seed: int) -> list[Row]:
+def generate(key: str, name: str, settings: str | None, split: str, count: int, seed: int) -> list[Row]:
     """Up to `count` distinct questions. `settings` are the generator's own, as in "min_terms=3, max_terms=4"."""
     # A generator draws item i from the seed plus i, so neighbouring seeds would share nearly all their items.
     generator = _generator(
