@@ -137,15 +137,15 @@ def test_a_mistake_is_found_before_the_weights_load(place, caller, no_weights, l
 
 def test_arguments_reach_functions_classes_and_makers(place):
     place.write(
-        "sub/pay.py",
+        "sub/wages.py",
         "def flat(completions, amount=0, **kwargs): return [amount]\nflat.is_correctness = True\n"
         "class Flat:\n    def __init__(self, amount): self.amount = amount\n"
         "    def __call__(self, completions, **kwargs): return [self.amount]\n",
     )
     place.write(
         "sub/mine.yaml",
-        "extends: base.yaml\nreward_funcs: [pay.py:flat, pay:Flat, repetition_penalty, cosine]\n"
-        "reward_kwargs: {'pay.py:flat': {amount: '2'}, Flat: {amount: 1e-1}, cosine: {max_value_correct: 3},\n"
+        "extends: base.yaml\nreward_funcs: [wages.py:flat, wages:Flat, repetition_penalty, cosine]\n"
+        "reward_kwargs: {'wages.py:flat': {amount: '2'}, Flat: {amount: 1e-1}, cosine: {max_value_correct: 3},\n"
         "  repetition_penalty: {ngram_size: 1, max_penalty: -2}}",
     )
     rewards = load_recipe_rewards(resolve(load_recipe("sub/mine.yaml", []))).train
