@@ -16,8 +16,8 @@ from accelerate.state import AcceleratorState, PartialState
 from accelerate.utils import DeepSpeedPlugin, DistributedType, gather_object
 from torch.distributed.fsdp import FSDPModule
 
-import tests.conftest  # noqa: F401 (its settings hold here too)
 from maxent_grpo.errors import RunError, UserError
+from tests.conftest import freeze_the_heap  # Its settings hold here too.
 from tests.evaluation_case import evaluation_data
 from tests.kinds import KINDS
 from tests.resumable import CYCLES, EVERYTHING, stopped_and_resumed
@@ -283,6 +283,7 @@ if __name__ == "__main__":
     shrink_deepspeed()
     if os.environ.get("ACCELERATE_USE_FSDP") == "true":
         allow_fsdp_on_cpu()
+    freeze_the_heap()
     for case_name in sys.argv[2:]:
         print(f"case {case_name} {time.process_time():.0f}", flush=True)
         run(case_name, Path(sys.argv[1]))
