@@ -85,7 +85,7 @@ class TreeAttention:
 
     def __init__(self, packing: Packing, device: torch.device, varlen: VarlenKernel | None) -> None:
         self.packing, self.device, self.varlen = packing, device, varlen
-        self.positions = torch.from_numpy(np.fromiter(packing.positions, np.int64)).to(device)
+        self.positions = torch.from_numpy(np.array(packing.positions)).to(device)
         self.calls = 0
         self._sizes = [block.size for block in packing.blocks]
         self._masks: dict[tuple[int, int | None], Tensor] = {}

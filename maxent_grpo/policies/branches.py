@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer
 
+from maxent_grpo.policies.held_prompts import HeldPrompts
 from maxent_grpo.policies.interfaces import Function, without_cudnn, wrapped_masks
 from maxent_grpo.policies.wrappers import base_model
 
@@ -37,11 +38,14 @@ class _RoomyLayer(DynamicLayer):
         return self.keys, self.values
 
     def reorder_cache(self, beam_idx: Tensor) -> None:
+        if not self.is_initialized:
+            return
         self._stores = [store.index_select(0, beam_idx.to(store.device)) for store in self._stores]
         self.keys, self.values = (store[:, :, : self.keys.size(2)] for store in self._stores)
 
     def _move(self, keys: Tensor, values: Tensor, extra: int = 0) -> None:
-        self._stores = [nn.functional.pad(states, (0, 0, 0, extra + _SPARE_POSITIONS)) for states in (keys, values)]
+        room = extra + min(_SPARE_POSITIONS, keys.size(2))
+        self._stores = [nn.functional.pad(states, (0, 0, 0, room)) for states in (keys, values)]
         self.keys, self.values = (store[:, :, : keys.size(2)] for store in self._stores)
 
 
@@ -61,11 +65,13 @@ class Branches:
         self._model, self._config = model, base_model(model).config
         self._accepted = inspect.signature(base_model(model).forward).parameters
         self._mask: Tensor | None = None  # None while no branch has padding.
+        self._held: HeldPrompts | None = None
 
-    def start(self, inputs: Tensor, mask: Tensor, shared: int = 0) -> Tensor:
+    def start(self, inputs: Tensor, mask: Tensor, shared: int | None = None) -> Tensor:
         """Begin with one branch for each row of ids or embeddings, which are padded on the left.
 
         The first `shared` tokens, which all rows have in common, are fed once. Padding then follows them.
+        None is for a model that must see each row whole. Any other has its prompts held once, on a CPU.
         """
         self._cache = _empty_cache(self._config)
         positions, self._mask = (mask.cumsum(dim=1) - 1).clamp(min=0), None
@@ -75,7 +81,13 @@ class Branches:
             self._cache.reorder_cache(mask.new_zeros(len(inputs)))
             mask = nn.functional.pad((mask * (positions >= shared))[:, shared:], (shared, 0), value=1)
         self._mask = None if mask.all() else mask
-        return self._feed(inputs[:, shared:], positions[:, shared:])
+        may_hold = shared is not None and inputs.is_cpu and "position_ids" in self._accepted
+        held, self._held = HeldPrompts(len(inputs), self._mask) if may_hold else None, None
+        with held.recording() if held else nullcontext():
+            logits = self._feed(inputs[:, shared:], positions[:, shared:])
+        if held and held.holds_all(self._config.get_text_config().num_hidden_layers):
+            self._held, self._cache, self._mask = held, _empty_cache(self._config), None
+        return logits
 
     def extend(self, tokens: Tensor, parents: Tensor | None = None) -> Tensor:
         """Make branch i from `parents[i]` and `tokens[i]`. Without `parents`, every branch goes on."""
@@ -84,7 +96,10 @@ class Branches:
             self._position = self._position[parents]
         if self._mask is not None:
             self._mask = nn.functional.pad(self._mask if parents is None else self._mask[parents], (0, 1), value=1)
-        return self._feed(tokens[:, None], self._position + 1)
+        if self._held and parents is not None:
+            self._held.branch(parents)
+        with self._held.attending() if self._held else nullcontext():
+            return self._feed(tokens[:, None], self._position + 1)
 
     def _feed(self, inputs: Tensor, positions: Tensor) -> Tensor:
         self._position = positions[:, -1:]

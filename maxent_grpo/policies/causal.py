@@ -43,9 +43,9 @@ _OWN_HEAD_DEVICES = ("cpu",)
 
 @dataclass(frozen=True)
 class CausalPolicy(Policy):
-    """`shares_start` is whether sampling may feed once the start that different prompts have in common.
+    """`shares_start` is whether sampling may feed once the start that prompts have in common, and hold prompts apart.
 
-    That is one more forward pass, which ranks in lockstep would not all make.
+    The first is one more forward pass, which ranks in lockstep would not all make. Both need plain attention.
     """
 
     kernels: Kernels = OWN_KERNELS
@@ -54,7 +54,7 @@ class CausalPolicy(Policy):
     def sample(self, model: nn.Module, request: Request) -> list[Sample]:
         places = {ids: place for place, ids in enumerate(dict.fromkeys(prompt.ids for prompt in request.prompts))}
         inputs, mask = left_padded(list(places), request.config.pad_token_id, device_of(model))
-        shared = common_start(list(places)) if self.shares_start else 0
+        shared = common_start(list(places)) if self.shares_start else None
         return sample_shared(self, model, request, inputs, mask, [places[p.ids] for p in request.prompts], shared)
 
     def score(self, model: nn.Module, prompts: Sequence[Prompt], completions: Sequence[Tokens], width: int) -> Scores:
@@ -108,8 +108,7 @@ def packed_scores(
     head, device, architecture = inner.get_output_embeddings(), device_of(inner), Architecture.of(inner.config)
     distribution = Distribution(policy.temperature, policy.vocab_size, architecture.logit_scale, architecture.logit_cap)
     tokens, sources, targets = (
-        torch.from_numpy(np.fromiter(values, np.int64, len(values)))
-        for values in (packing.tokens, packing.sources, packing.targets)
+        torch.from_numpy(np.array(values)) for values in (packing.tokens, packing.sources, packing.targets)
     )
     tokens, attention = tokens[None].to(device), TreeAttention(packing, device, kernels.varlen)
 

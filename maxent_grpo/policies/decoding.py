@@ -19,6 +19,7 @@ from transformers import EosTokenCriteria, MaxLengthCriteria, StoppingCriteriaLi
 from maxent_grpo.policies.architecture import Architecture
 from maxent_grpo.policies.base import Policy, Request, Sample
 from maxent_grpo.policies.branches import Branches, decoding_attention
+from maxent_grpo.policies.few_rows import few_row_products
 from maxent_grpo.policies.logits import draw, log_distribution, random_points, token_scores
 
 # These read only a row's logits and the batch's length. Any other processor is shown the whole batch, as it expects.
@@ -41,14 +42,20 @@ _KERNELS_WITH_MASKS = ("sdpa", "eager")
 
 
 def sample_shared(
-    policy: Policy, model: Any, request: Request, inputs: Tensor, mask: Tensor, owners: Sequence[int], shared: int = 0
+    policy: Policy,
+    model: Any,
+    request: Request,
+    inputs: Tensor,
+    mask: Tensor,
+    owners: Sequence[int],
+    shared: int | None = None,
 ) -> list[Sample]:
     """Sample one completion for each row.
 
     Args:
         inputs, mask: the distinct prompts as ids or embeddings, padded on the left.
         owners: for each row, its prompt in `inputs`.
-        shared: how many tokens all prompts start with. They are fed once, if the model allows.
+        shared: how many tokens all prompts start with. They are fed once, if the model allows. None keeps rows whole.
     """
     samples = [Sample() for _ in owners]
     prompt_of_row = torch.tensor(owners, device=inputs.device)
@@ -60,7 +67,7 @@ def sample_shared(
         longest = mask.size(1) + drawer.most_tokens
         batch = _Batch(owners, len(inputs), inputs.device, keeps_all=architecture.switches_rope_within(longest))
         branches = Branches(model)
-        logits = branches.start(inputs, mask, shared if allows_shared_start(model.config, longest) else 0)
+        logits = branches.start(inputs, mask, shared if allows_shared_start(model.config, longest) else None)
         while True:
             if drawer.unfinished:
                 tokens = drawer.next_tokens(logits, batch)
@@ -81,7 +88,7 @@ def sample_shared(
         new = model.get_input_embeddings()(ids) if inputs.is_floating_point() else ids
         return torch.cat([inputs[prompts], new], dim=1), torch.cat([mask[prompts], torch.ones_like(ids)], dim=1)
 
-    with decoding_attention():
+    with decoding_attention(), few_row_products(inputs.device):
         model.generate(
             **{"inputs_embeds" if inputs.is_floating_point() else "input_ids": inputs[prompt_of_row]},
             attention_mask=mask[prompt_of_row],

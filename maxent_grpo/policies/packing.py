@@ -4,10 +4,13 @@ The sequence is a tree: the start that all prompts share, then the rest of each 
 which branch where they differ. Linear layers see it flat, with no padding. `attention.py` attends within it.
 """
 
+from array import array
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, chain, islice
 from typing import NamedTuple
+
+import numpy as np
 
 from maxent_grpo.policies.base import Tokens
 
@@ -41,7 +44,7 @@ def common_start(sequences: Sequence[Tokens]) -> int:
     return min(_shared_length(min(sequences), max(sequences)), min(map(len, sequences)) - 1)
 
 
-def _shared_length(first: Tokens, second: Tokens) -> int:
+def _shared_length(first: Sequence[int], second: Sequence[int]) -> int:
     limit = min(len(first), len(second))
     return next((place for place in range(limit) if first[place] != second[place]), limit)
 
@@ -80,10 +83,7 @@ class Packing:
     """
 
     def __init__(self, prompts: Sequence[Tokens], completions: Sequence[Tokens]) -> None:
-        self.tokens: list[int] = []
-        self.positions: list[int] = []
-        self.sources: list[int] = []
-        self.targets: list[int] = []
+        self.tokens, self.positions, self.sources, self.targets = (array("q") for _ in range(4))
         self.blocks: list[Block] = []
 
         tree: dict[Tokens, dict[Tokens, range]] = {}
@@ -98,8 +98,10 @@ class Packing:
 
     def separate_targets(self) -> None:
         """Give equal rows targets of their own, in the order of the rows. Their tokens stay shared."""
-        self.sources = [source for row in self.index for source in self.sources[row.start : row.stop]]
-        self.targets = [target for row in self.index for target in self.targets[row.start : row.stop]]
+        self.sources, self.targets = (
+            array("q", b"".join(values[row.start : row.stop].tobytes() for row in self.index))
+            for values in (self.sources, self.targets)
+        )
         ends = accumulate(map(len, self.index))
         self.index = [range(end - len(row), end) for row, end in zip(self.index, ends, strict=True)]
 
@@ -114,30 +116,35 @@ class Packing:
         """Append the completions of the prompt that was added last. Sorted, each shares most with the one before."""
         prompt_end, block = len(self.tokens) - 1, Block(ancestors, len(self.tokens))
         indices: dict[Tokens, range] = {}
-        previous: Tokens = ()
-        path: list[int] = []
+        previous: Sequence[int] = ()
+        path: tuple[Sequence[int], ...] = ()
         for completion in ordered:
-            fed = completion[:-1]  # The last token predicts nothing.
-            path = path[: _shared_length(previous, fed)]
-            shared, own = path, range(0)
-            if unshared := len(fed) - len(path):
+            targets = array("q", completion)
+            fed = targets[:-1]  # The last token predicts nothing.
+            shared, own = list(islice(chain(*path), _shared_length(previous, fed))), range(0)
+            if unshared := len(fed) - len(shared):
                 if block.size and block.size + unshared > BLOCK_TOKENS:
                     block, shared = Block(ancestors, len(self.tokens)), []
                 own = self._add_branch(block, shared, fed[len(shared) :], position + len(shared))
-            path = [*shared, *own]
+            path = shared, own
             indices[completion] = range(len(self.targets), len(self.targets) + len(completion))
-            self.sources += [prompt_end, *(block.start + place for place in shared)]
-            self.sources += range(block.start + own.start, block.start + own.stop)
-            self.targets += completion
+            self.sources.extend([prompt_end, *(block.start + place for place in shared)])
+            self.sources += _counting(block.start + own.start, len(own))
+            self.targets += targets
             previous = fed
         return indices
 
-    def _add_branch(self, block: Block, path: list[int], tokens: Tokens, position: int) -> range:
+    def _add_branch(self, block: Block, path: list[int], tokens: Sequence[int], position: int) -> range:
         """Append tokens that go on from `path`, and return their places in the block."""
         if not block.size:
             self.blocks.append(block)
         places = range(block.size, block.size + len(tokens))
         block.branches.append((path, places))
-        self.tokens += tokens
-        self.positions += range(position, position + len(tokens))
+        self.tokens.extend(tokens)
+        self.positions += _counting(position, len(tokens))
         return places
+
+
+def _counting(start: int, count: int) -> "array[int]":
+    """A step can have tens of millions of tokens, so no Python number is made for each."""
+    return array("q", np.arange(start, start + count, dtype=np.int64).tobytes())

@@ -53,7 +53,7 @@ def why_not_packable(policy: Policy, model: nn.Module, kernels: Kernels = OWN_KE
 def why_not_branchable(model: nn.Module, *, shares_start: bool) -> str | None:
     """Why rows could not go on from one cached prompt in sampling."""
     device = device_of(unwrapped(model))
-    shared = int(shares_start and allows_shared_start(unwrapped(model).config, 8))
+    shared = 1 if shares_start and allows_shared_start(unwrapped(model).config, 8) else None
 
     def compare() -> str | None:
         branches, tokens = Branches(model), torch.tensor(_COMPLETIONS, device=device)

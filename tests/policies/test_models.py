@@ -10,6 +10,7 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from maxent_grpo.policies import decoding
 from maxent_grpo.policies.base import Prompt, Request
 from maxent_grpo.policies.causal import CausalPolicy, Kernels, left_padded
+from maxent_grpo.policies.few_rows import few_row_products
 from maxent_grpo.policies.logits import SafeLogits
 from maxent_grpo.policies.trial import why_not_branchable, why_not_packable, why_varlen_fails
 from tests.architectures import ARCHITECTURES, PACKED, RECURRENT, plain_varlen, tiny
@@ -109,6 +110,35 @@ def test_rows_that_split_and_finish_keep_their_own_scores(name, layout):
     for prompt, row in zip(PROMPTS, samples, strict=True):
         expected = alone(model, prompt, tuple(row.ids))
         torch.testing.assert_close(torch.tensor([row.logps, row.entropies]), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", PACKED)
+def test_within_its_window_a_model_caches_only_what_rows_write_and_scores_the_same(name):
+    """Soft caps and sinks are not plain attention, so there each branch keeps a copy of its prompt."""
+    windowed = "sliding_window" in PACKED[name][1]
+    model, cached = tiny(name, **{"sliding_window": 64} if windowed else {}).eval(), []
+    hook = model.register_forward_hook(
+        lambda _, __, kw, ___: cached.append(kw["cache"].get_seq_length()), with_kwargs=True
+    )
+    samples, _ = sample(model, do_sample=True, temperature=POLICY.temperature)
+    hook.remove()
+    written = max(len(row.ids) for row in samples) - 1
+    assert cached[-1] == written + (max(map(len, PROMPTS)) if name in ("gemma2", "gpt-oss") else 0)
+    for prompt, row in zip(PROMPTS, samples, strict=True):
+        expected = alone(model, prompt, tuple(row.ids))
+        torch.testing.assert_close(torch.tensor([row.logps, row.entropies]), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("has_bias", [False, True])
+@pytest.mark.parametrize("shape", [(1,), (9, 1), (2, 7), (200,)], ids=str)
+def test_products_of_few_rows_are_those_of_a_linear_layer(shape, has_bias):
+    torch.manual_seed(0)
+    layer, rows = torch.nn.Linear(300, 260, bias=has_bias), torch.randn(*shape, 600)[..., ::2]
+    expected = rows.double() @ layer.weight.double().T + (layer.bias.double() if has_bias else 0)
+    with few_row_products(rows.device):
+        assert layer(rows).requires_grad
+        with torch.no_grad():
+            torch.testing.assert_close(layer(rows), expected.float(), rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("options", [{"top_p": 0.9}, {"repetition_penalty": 1.5}], ids=str)

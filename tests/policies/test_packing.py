@@ -15,8 +15,8 @@ POLICY = CausalPolicy(temperature=0.7, vocab_size=None, lockstep=None, float32_h
 
 def test_a_shared_token_stands_once():
     packing = Packing([(9, 8)] * 4, [(1, 2, 3), (1, 4, 5), (1, 2, 6), (1,)])
-    assert packing.tokens == [9, 8, 1, 2, 4]
-    assert packing.positions == [0, 1, 2, 3, 3]
+    assert list(packing.tokens) == [9, 8, 1, 2, 4]
+    assert list(packing.positions) == [0, 1, 2, 3, 3]
     assert [[packing.sources[k] for k in row] for row in packing.index] == [[1, 2, 3], [1, 2, 4], [1, 2, 3], [1]]
 
 
