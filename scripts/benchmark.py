@@ -1,6 +1,6 @@
 """Stock TRL and maxent-grpo side by side, with the same options, each in a process of its own under a memory cap.
 
-python scripts/benchmark.py [WORKLOAD...] [--steps 1] [--memory_gb 16] [--methods trl grpo listwise seed entropy bonus]
+python scripts/benchmark.py [WORKLOAD...] [--steps 1] [--memory_gb 20] [--methods trl grpo listwise seed entropy bonus]
 
 Prompts are random words of a fixed length, and each row ends at a set length, so both sides see the same token counts.
 `overhead` shows the work outside the model: it replays its completions to a model without layers or head.
@@ -30,7 +30,8 @@ WORKLOADS = {
     "ragged": Workload(2, 94, 512, shortest=32, half_tied=True),
     "long": Workload(1, 16, 512),
     "short-x10": Workload(40, 43, 6),
-    "overhead": Workload(1024, 100, 2000),
+    # TRL's loader reads the whole step's rows once for each micro-batch, which with 1,024 of them would hide all else.
+    "overhead": Workload(1024, 100, 2000, groups_per_pass=16),
 }
 DEFAULT_WORKLOADS = list(WORKLOADS)[:6]
 METHODS: dict[str, dict[str, Any]] = {
@@ -92,7 +93,7 @@ def main() -> None:
         "--methods", nargs="+", choices=METHODS, default=["trl", "grpo"], help="ratios are to the first"
     )
     parser.add_argument("--steps", type=int, default=1, help="timed steps, after a short one that warms up")
-    parser.add_argument("--memory_gb", type=float, default=16, help="cap on each process; 0 for none, as a GPU needs")
+    parser.add_argument("--memory_gb", type=float, default=20, help="cap on each process; 0 for none, as a GPU needs")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     args = parser.parse_args()
     if unknown := set(args.workloads) - set(WORKLOADS):

@@ -32,6 +32,7 @@ class Workload:
     shortest: int | None = None
     half_tied: bool = False
     lora: bool = False
+    groups_per_pass: int = 1
 
     def lengths(self) -> list[int]:
         """Each group has the same lengths, so the tied groups are no cheaper or dearer than the others."""
@@ -58,8 +59,8 @@ def trainer_for(
         warnings.filterwarnings("ignore", "You are using 'rollout_func'")
         defaults = {
             "num_generations": GROUP,
-            "per_device_train_batch_size": GROUP,
-            "gradient_accumulation_steps": workload.prompts,
+            "per_device_train_batch_size": GROUP * workload.groups_per_pass,
+            "gradient_accumulation_steps": workload.prompts // workload.groups_per_pass,
             "max_completion_length": workload.completion_tokens,
             "use_cpu": not torch.accelerator.is_available(),
             "save_strategy": "no",
