@@ -22,7 +22,7 @@ CHAT_TEMPLATE = (
     "{% for m in messages %}{{ m['role'][0] }}:{{ m['content'] }}<eos>\n{% endfor %}"
     "{% if add_generation_prompt %}a:{% endif %}"
 )
-# Public benchmarks are not part of the project. BENCHMARK_DATA names a folder with gsm8k/ and math500/ as JSONL.
+# Public benchmarks are not part of the project. BENCHMARK_DATA names a folder with gsm8k/, math500/ and mbpp/.
 BENCHMARK_DATA = Path(os.environ.get("BENCHMARK_DATA") or Path(__file__).resolve().parents[2] / "shared" / "data")
 needs_benchmarks = pytest.mark.skipif(
     not (os.environ.get("BENCHMARK_DATA") or (BENCHMARK_DATA / "gsm8k").is_dir()),

@@ -12,6 +12,7 @@ from torch import Tensor
 from maxent_grpo.errors import UserError, not_a_choice
 from maxent_grpo.modes.rules import Rule, build_rule
 from maxent_grpo.rewards.marks import declared_mode_key, is_built_in, judges_correctness
+from maxent_grpo.rewards.registry import short_name
 from maxent_grpo.rewards.replies import reply_text
 
 logger = logging.getLogger(__name__)
@@ -176,8 +177,7 @@ class Judge:
             return [place for place, function in enumerate(self.functions) if function is wanted]
         short = wanted.strip().rpartition(":")[2].split("/")[-1]
         exact = [place for place, name in enumerate(self.names) if name == short]
-        built_in = f"{short.lower().replace('-', '_')}_reward"
-        return exact or [place for place, name in enumerate(self.names) if name == built_in]
+        return exact or [place for place, name in enumerate(self.names) if name == f"{short_name(short)}_reward"]
 
     @property
     def _deciders(self) -> list[int]:

@@ -74,7 +74,7 @@ class Replay:
 
     def _offers(self, inputs: list[DataRow], rewarded: Rewarded, rollout: Rollout, groups: int) -> Iterator[_Offer]:
         """This rank's part of the first success of each mode in each group."""
-        judge, batch, seen = self.recorder.judge, rewarded.batch, set()
+        rule, batch, seen = functools.cache(self.recorder.judge.rule), rewarded.batch, set()
         first_place, pairs, masks = self.ranks.index * len(inputs), token_pairs(batch), loss_mask(batch).bool().cpu()
         for place, row in enumerate(rollout.rows[: groups * rollout.group_size]):
             if row.mode is None or not row.tokens or (key := (place // rollout.group_size, row.mode)) in seen:
@@ -82,7 +82,7 @@ class Replay:
             seen.add(key)
             if 0 <= (local := place - first_place) < len(inputs):
                 (prompt, ids), text, data = pairs[local], None, None
-                if not judge.rule(row.source).keyed:
+                if not rule(row.source).keyed:
                     data = inputs[local]
                     text = reply_text(rewarded.completions[local], data)
                 solution = Solution(row.mode, np.array(ids, np.int32), masks[local, : len(ids)].numpy().copy(), text)
