@@ -78,7 +78,7 @@ def _own_rows(function: Callable[..., Any], dataset: Dataset) -> Sequence[int]:
 
 
 def _gold(row: dict[str, Any]) -> str:
-    answer = row.get("answer")
+    answer = None if row.get("modebench_level") else row.get("answer")  # ModeBench's is its checker's input.
     answer = answer[0] if isinstance(answer, list) and answer else answer
     return "" if answer is None else str(answer)
 

@@ -13,6 +13,7 @@ from maxent_grpo.data.cautions import overlap_warning
 from maxent_grpo.data.folders import short_name
 from maxent_grpo.data.hub import HubUnreachable
 from maxent_grpo.data.mixture import Mixture, Part
+from maxent_grpo.data.modebench_rows import add_benchmark_prompts
 from maxent_grpo.data.options import DataOptions
 from maxent_grpo.data.prepare import GoldUse, Prepared, prepare, set_aside
 from maxent_grpo.data.prompts import PromptMaker
@@ -168,6 +169,8 @@ class _Loader:
         is_evaluated = source.in_mixture or not source.is_training
         rewards = list(dict.fromkeys([*self.rewards, *(self.eval_rewards if is_evaluated else ())]))
         paid = route(table, source, rewards, self.rewards, self.claimed)
+        if paid.is_for_modebench:
+            add_benchmark_prompts(table, source, self.maker.options.task_difficulty, self.maker.chats)
         readers = [reward for reward in rewards if reward.needs_gold]
         is_read = self.need_answers and not (readers and set(readers) <= set(paid.skipped))
         prepared = prepare(table, source, self.maker, GoldUse(is_read, is_read and not paid.has_own_judge), rows)

@@ -69,7 +69,7 @@ class DataOptions:
     max_prompt_length: int | None = _option(None, "Rows whose prompt has more tokens are dropped and counted.")
     max_train_samples: int | None = _option(None, "Use the first N usable training rows. A task generates 512.")
     max_eval_samples: int | None = _option(None, "Use the first N usable rows of each benchmark. A task generates 64.")
-    task_difficulty: int = _option(1, "The difficulty of a built-in task, from 1.")
+    task_difficulty: int = _option(1, "The difficulty of a built-in task, or the level of ModeBench's rows, from 1.")
 
     def __post_init__(self) -> None:
         for key in ("max_prompt_length", "max_train_samples", "max_eval_samples", "task_difficulty"):

@@ -6,12 +6,13 @@ from importlib import import_module
 
 from maxent_grpo.data.code_rows import rows_with_tests
 from maxent_grpo.data.columns import GOLD_NAMES, matching
+from maxent_grpo.data.modebench_rows import is_modebench
 from maxent_grpo.data.source import GYM_PREFIX, TASK_PREFIX, Source
 from maxent_grpo.data.table import Table
 from maxent_grpo.errors import UserError, not_a_choice
 from maxent_grpo.tasks import TASKS
 
-_GOLD, _TESTS, _GYM = "accuracy", "unit_tests", "reasoning_gym"
+_GOLD, _TESTS, _GYM, _MODEBENCH = "accuracy", "unit_tests", "reasoning_gym", "modebench"
 _CODE_REWARDS = ("unit_tests", "code", "binary_code", "code_format")
 
 
@@ -35,7 +36,7 @@ class RewardUse:
         if self.needs_gold:
             return _GOLD
         name = str(self.function).removesuffix("_reward") if self.is_built_in else None
-        return _TESTS if name in _CODE_REWARDS else name if name in (*TASKS, _GYM) else None
+        return _TESTS if name in _CODE_REWARDS else name if name in (*TASKS, _GYM, _MODEBENCH) else None
 
 
 def usual_reward(name: str) -> str:
@@ -53,6 +54,7 @@ class Route:
 
     skipped: list[RewardUse]
     has_own_judge: bool
+    is_for_modebench: bool = False
 
 
 def route(
@@ -67,7 +69,9 @@ def route(
         return Route([], has_own_judge=False)
     judged = {reward.kind for reward in rewards}
     kinds = {usual_reward(source.name)}
-    if kinds == {_GOLD} and _TESTS in judged:
+    if _MODEBENCH in judged and is_modebench(table):
+        kinds = {_MODEBENCH}
+    elif kinds == {_GOLD} and _TESTS in judged:
         kinds = {_TESTS if has_tests else _GOLD for has_tests in rows_with_tests(table)}
     has_own_judge = bool((kinds - {_GOLD}) & judged)
     # Outside a mixture a reward is kept from a set only if it could not read it, and another can.
@@ -85,7 +89,8 @@ def route(
     if skipped:
         _check(source, paying, skipped)
         table.notes.append(f"{table.name}: its rows are paid by {_names(paying)}, and not by {_names(skipped)}.")
-    return Route(skipped, has_own_judge and any(reward.kind not in (None, _GOLD) for reward in paying))
+    paid = {reward.kind for reward in paying}
+    return Route(skipped, has_own_judge and bool(paid - {None, _GOLD}), _MODEBENCH in paid)
 
 
 def _chosen(source: Source, names: tuple[str, ...], rewards: Sequence[RewardUse]) -> list[RewardUse]:

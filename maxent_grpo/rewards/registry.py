@@ -9,7 +9,17 @@ from typing import Any
 from maxent_grpo.errors import UserError, not_a_choice
 from maxent_grpo.importing import load_callable
 
-_TASKS = ("numbers", "countdown", "coloring", "sentiment", "timeseries", "words", "reasoning_gym")
+_TASKS = (
+    "numbers",
+    "countdown",
+    "coloring",
+    "sentiment",
+    "timeseries",
+    "words",
+    "reasoning_gym",
+    "modebench",
+    "countdown_steps",
+)
 _FUNCTIONS = {
     "accuracy": "maxent_grpo.rewards:accuracy_reward",
     "accuracy_strict": "maxent_grpo.rewards:accuracy_strict_reward",

@@ -9,6 +9,7 @@ TASKS = {
     for name in (
         "numbers",
         "countdown",
+        "countdown_steps",
         "coloring",
         "sentiment",
         "guess",
