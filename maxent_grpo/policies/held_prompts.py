@@ -23,7 +23,7 @@ class HeldPrompts:
     def __init__(self, prompts: int, mask: Tensor | None) -> None:
         self._states: dict[nn.Module, tuple[Tensor, ...]] = {}
         self._is_plain, self._prompts, self._owners = True, prompts, list(range(prompts))
-        self._padding = None if mask is None else (mask == 0)[:, None, None]
+        self._bias = None if mask is None else mask[:, None, None].float().log()
         self.branch(None)
 
     def recording(self) -> AbstractContextManager[None]:
@@ -41,7 +41,9 @@ class HeldPrompts:
         for owner in self._owners:
             seats.append(taken[owner])
             taken[owner] += 1
-        self._seats, self._most = (torch.tensor(self._owners), torch.tensor(seats)), max(taken.values())
+        self._most = max(taken.values())
+        is_full_in_order = len(seats) == self._prompts * self._most and self._owners == sorted(self._owners)
+        self._seats = None if is_full_in_order else (torch.tensor(self._owners), torch.tensor(seats))
 
     def attending(self) -> AbstractContextManager[None]:
         return wrapped_attention(lambda kernel: self._attend)
@@ -51,6 +53,7 @@ class HeldPrompts:
     ) -> Any:
         extras = (kwargs.get(name) for name in _NOT_PLAIN)
         self._is_plain &= module not in self._states and not any(torch.is_tensor(extra) or extra for extra in extras)
+        self._is_plain &= key.shape == value.shape
         self._states[module] = key, value
         return kernel(module, query, key, value, *args, **kwargs)
 
@@ -58,23 +61,26 @@ class HeldPrompts:
     def _attend(
         self, module: nn.Module, query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any
     ) -> tuple[Tensor, None]:
-        """Queries are (branches, heads, 1, D). The heads that share keys are the rows of one product."""
-        prompt_key, prompt_value = self._states[module] = tuple(map(Tensor.float, self._states[module]))
-        scale = kwargs.get("scaling") or query.size(-1) ** -0.5
-        queries = (query.float() * scale).reshape(len(query), key.size(1), -1, query.size(-1))
-        on_prompt = self._seated(queries) @ prompt_key.mT
-        if self._padding is not None:
-            on_prompt.masked_fill_(self._padding, -torch.inf)
-        weights = torch.cat([self._unseated(on_prompt), queries @ key.float().mT], dim=-1).softmax(dim=-1)
-        of_prompt, own = weights.split([prompt_key.size(2), key.size(2)], dim=-1)
-        output = self._unseated(self._seated(of_prompt) @ prompt_value) + own @ value.float()
+        """Queries are (branches, heads, 1, D). The heads that share keys are the rows of one product.
+
+        The results over the prompt and over the branch are mixed in the ratio of their softmaxes' denominators.
+        """
+        of_prompts = self._states[module] = tuple(map(Tensor.float, self._states[module]))
+        attend = functools.partial(torch._scaled_dot_product_flash_attention_for_cpu, scale=kwargs.get("scaling"))
+        queries = query.float().reshape(len(query), key.size(1), -1, query.size(-1))
+        held, held_total = map(self._unseated, attend(self._seated(queries), *of_prompts, attn_mask=self._bias))
+        own, own_total = attend(queries, key.float(), value.float())
+        output = own.lerp_(held, (held_total - own_total).sigmoid_()[..., None])
         return output.reshape(len(query), 1, query.size(1), -1).to(value.dtype), None
 
     def _seated(self, values: Tensor) -> Tensor:
         """(branches, key heads, R, N) → (prompts, key heads, seats × R, N)."""
+        if self._seats is None:
+            return values.unflatten(0, (self._prompts, -1)).transpose(1, 2).flatten(2, 3)
         seated = values.new_zeros(self._prompts, values.size(1), self._most, *values.shape[2:])
         seated.transpose(1, 2)[self._seats] = values
         return seated.flatten(2, 3)
 
     def _unseated(self, values: Tensor) -> Tensor:
-        return values.unflatten(2, (self._most, -1)).transpose(1, 2)[self._seats]
+        by_seat = values.unflatten(2, (self._most, -1)).transpose(1, 2)
+        return by_seat.flatten(0, 1) if self._seats is None else by_seat[self._seats]

@@ -10,7 +10,7 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from maxent_grpo.policies import decoding
 from maxent_grpo.policies.base import Prompt, Request
 from maxent_grpo.policies.causal import CausalPolicy, Kernels, left_padded
-from maxent_grpo.policies.few_rows import few_row_products
+from maxent_grpo.policies.few_rows import CALLS_BEFORE_COPY, few_row_products
 from maxent_grpo.policies.logits import SafeLogits
 from maxent_grpo.policies.trial import why_not_branchable, why_not_packable, why_varlen_fails
 from tests.architectures import ARCHITECTURES, PACKED, RECURRENT, plain_varlen, tiny
@@ -129,16 +129,20 @@ def test_within_its_window_a_model_caches_only_what_rows_write_and_scores_the_sa
         torch.testing.assert_close(torch.tensor([row.logps, row.entropies]), expected, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("is_trained", [False, True])
 @pytest.mark.parametrize("has_bias", [False, True])
-@pytest.mark.parametrize("shape", [(1,), (9, 1), (2, 7), (200,)], ids=str)
-def test_products_of_few_rows_are_those_of_a_linear_layer(shape, has_bias):
+def test_products_of_few_rows_are_those_of_a_linear_layer_as_its_weights_change(has_bias, is_trained):
     torch.manual_seed(0)
-    layer, rows = torch.nn.Linear(300, 260, bias=has_bias), torch.randn(*shape, 600)[..., ::2]
-    expected = rows.double() @ layer.weight.double().T + (layer.bias.double() if has_bias else 0)
-    with few_row_products(rows.device):
-        assert layer(rows).requires_grad
-        with torch.no_grad():
-            torch.testing.assert_close(layer(rows), expected.float(), rtol=1e-5, atol=1e-5)
+    layer = torch.nn.Linear(300, 260, bias=has_bias).requires_grad_(is_trained)
+    for _ in range(2):
+        torch.nn.init.normal_(layer.weight, std=0.05)
+        with few_row_products(layer.weight.device):
+            for shape in sorted([(1,), (2, 7), (3, 3), (4, 1), (48,), (49,)] * (CALLS_BEFORE_COPY + 1)):
+                rows = torch.randn(*shape, 600)[..., ::2]
+                expected = rows.double() @ layer.weight.double().T + (layer.bias.double() if has_bias else 0)
+                assert layer(rows).requires_grad == is_trained
+                with torch.no_grad():
+                    torch.testing.assert_close(layer(rows), expected.float(), rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("options", [{"top_p": 0.9}, {"repetition_penalty": 1.5}], ids=str)
