@@ -1,5 +1,5 @@
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
-dataset_name: data/modebench/graph
+dataset_name: data/level1/graph_coloring
 eval_dataset_split: eval
 reward_funcs: [modebench]
 assistant_prefill: '\boxed{'

@@ -90,6 +90,8 @@ def route(
         _check(source, paying, skipped)
         table.notes.append(f"{table.name}: its rows are paid by {_names(paying)}, and not by {_names(skipped)}.")
     paid = {reward.kind for reward in paying}
+    if _GOLD in paid and _MODEBENCH not in paid and is_modebench(table):
+        table.warnings.append(f"{table.name}: ModeBench's rows hold no gold answer. Set `reward_funcs: [modebench]`.")
     return Route(skipped, has_own_judge and bool(paid - {None, _GOLD}), _MODEBENCH in paid)
 
 

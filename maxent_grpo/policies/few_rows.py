@@ -38,7 +38,8 @@ class _Linear:
     def __init__(self) -> None:
         self._misses = Counter[Tensor]()
         self._copies: dict[Tensor, tuple[Tensor, int]] = {}
-        self._may_copy = torch.backends.mkl.is_available() and "Intel" in torch.cpu.get_capabilities()["cpu_name"]
+        is_intel = "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
+        self._may_copy = is_intel and torch.backends.mkl.is_available()
 
     def __call__(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         count = input.shape[:-1].numel()

@@ -11,7 +11,12 @@ from maxent_grpo.tasks.puzzles import Row, task_reward
 
 logger = logging.getLogger(__name__)
 
-_JUDGED = ("correct", "incorrect", "malformed")
+# In two domains, rows carry the name of their verifier.
+_DOMAINS = {"mathir_action_menu": "mathir", "mathir_algebra": "mathir", "python_factor_function": "python_factors"}
+
+
+class _BrokeOffError(Exception):
+    """The checker ran out of time or memory, or its process died."""
 
 
 def messages(problem: str, domain: str, answer: Any, level: int) -> list[dict[str, str]]:
@@ -21,18 +26,22 @@ def messages(problem: str, domain: str, answer: Any, level: int) -> list[dict[st
         ValueError: the checker cannot use the row.
     """
     reference = _as_json(answer)
-    if (trial := _grade(level, domain, reference, ""))["status"] not in _JUDGED:
-        raise ValueError(trial["detail"])
+    try:
+        _mode(level, domain, reference, "")
+    except _BrokeOffError as error:
+        raise UserError(
+            f"reward_funcs: modebench's checker does not answer ({error}). Its process sees only the packages of the "
+            "Python environment itself, and none from `pip install --user` or PYTHONPATH."
+        ) from None
     return _api().make_prompt(_task(level, domain, reference, problem))
 
 
-def _answer_key(text: str, row: Row) -> str | None:
-    return _grade(row.get("modebench_level") or 1, row["modebench_task"], _as_json(row["answer"]), text)[
-        "canonical_key"
-    ]
+def mode_of(reply: str, row: Row) -> str | None:
+    """The checker's key for a right reply, and None for any other."""
+    return _judge(reply, row["answer"], row["modebench_task"], row.get("modebench_level")) or None
 
 
-@task_reward(answer_key=_answer_key)
+@task_reward(answer_key=mode_of)
 def modebench_reward(
     completions: list[Any],
     answer: list[Any],
@@ -41,27 +50,37 @@ def modebench_reward(
     **kwargs: Any,
 ) -> list[float | None]:
     """1.0 where the checker verifies the reply. None where it broke off, which ModeBench does not count as wrong."""
-    rewards: list[float | None] = []
-    levels = modebench_level or [None] * len(completions)
-    for reply, reference, domain, level in zip(completions, answer, modebench_task, levels, strict=True):
-        result = _grade(level or 1, domain, _as_json(reference), reply) if domain else None
-        if result and result["status"] == "invalid_reference":
-            raise UserError(f"modebench: the checker cannot use a row's answer ({result['detail']}).")
-        if result and result["status"] not in _JUDGED:
-            _warn_once(result["status"])
-        rewards.append(float(result["verified"]) if result and result["status"] in _JUDGED else None)
-    return rewards
+    rows = zip(completions, answer, modebench_task, modebench_level or [None] * len(completions), strict=True)
+    modes = [_judge(*row) for row in rows]
+    return [None if mode is None else float(bool(mode)) for mode in modes]
+
+
+def _judge(reply: str, answer: Any, domain: str | None, level: int | None) -> str | None:
+    try:
+        return _mode(level or 1, domain, _as_json(answer), reply) if domain else None
+    except ValueError as error:
+        raise UserError(f"modebench: the checker cannot use a row ({error}).") from None
+    except _BrokeOffError as error:
+        _warn_once(error.args[0])
+        return None
 
 
 @lru_cache(maxsize=8192)  # A group repeats its replies, and a success is asked about again for its mode.
-def _grade(level: int, domain: str, reference: str, reply: str) -> dict[str, Any]:
-    return _api().grade(_task(level, domain, reference), reply)
+def _mode(level: int, domain: str, reference: str, reply: str) -> str:
+    """Empty for a wrong reply. What is no verdict is raised, and so is not remembered."""
+    for _ in range(2):  # Its deadlines go by the clock, which a busy machine may miss once.
+        result = _api().grade(_task(level, domain, reference), reply)
+        if result["status"] == "invalid_reference":
+            raise ValueError(result["detail"])
+        if result["status"] in ("correct", "incorrect", "malformed"):
+            return result["canonical_key"] or ""
+    raise _BrokeOffError(result["status"])
 
 
 def _task(level: int, domain: str, reference: str, problem: str = "") -> Any:
     if not isinstance(answer := json.loads(reference), dict):
         raise ValueError("its answer must be a JSON object")
-    return _api().Task(id="", level=level, domain=domain, problem=problem, answer=answer)
+    return _api().Task(id="", level=level, domain=_DOMAINS.get(domain, domain), problem=problem, answer=answer)
 
 
 def _as_json(answer: Any) -> str:
