@@ -9,6 +9,7 @@ import argparse
 import json
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import permutations, product
 from statistics import fmean
 from typing import Any
@@ -27,22 +28,15 @@ def digits(puzzle: dict[str, Any]) -> list[str]:
     return list(map("".join, product("123", repeat=puzzle["partial_colors"].count(None))))
 
 
-def expressions(signs: str, shapes: Sequence[str]) -> Guesses:
-    """The three numbers in any order, joined by any of the signs."""
-    return lambda puzzle: [
-        shape.format(a, first, b, second, c)
-        for a, b, c in permutations(puzzle["numbers"])
-        for first, second in product(signs, repeat=2)
-        for shape in shapes
-    ]
+def expressions(puzzle: dict[str, Any], signs: str = "+-*/") -> list[str]:
+    """The three numbers in any order, joined by any of the signs, without brackets."""
+    orders, pairs = permutations(puzzle["numbers"]), product(signs, repeat=2)
+    return [f"{a}{first}{b}{second}{c}" for (a, b, c), (first, second) in product(orders, pairs)]
 
 
 GUESSERS: dict[str, dict[str, Guesses]] = {
-    "graph_coloring": {"random digits": digits},
-    "countdown": {
-        "a random expression of the numbers": expressions("+-*/", ["({}{}{}){}{}", "{}{}({}{}{})"]),
-        "the same with only + and -, and no brackets": expressions("+-", ["{}{}{}{}{}"]),
-    },
+    "graph_coloring": {"three random digits": digits},
+    "countdown": {"any order and signs": expressions, "only + and -": partial(expressions, signs="+-")},
 }
 
 

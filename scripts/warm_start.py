@@ -1,13 +1,18 @@
-"""A short supervised start for a built-in task with many answers, to be shared by all methods in a comparison.
+"""A short supervised start for a task with many answers, to be shared by all methods in a comparison.
 
 python scripts/warm_start.py RECIPE --output_dir runs/warm [--max_steps N --learning_rate R --key value ...]
+
+A built-in task teaches every valid answer. ModeBench's Countdown teaches only their form: its lessons are blind guesses.
 """
 
+import json
+import random
 import sys
 from importlib import import_module
 from itertools import cycle, islice
 
 import torch
+from blind_guessing import expressions
 from tqdm import trange
 from transformers import AutoModelForCausalLM
 
@@ -17,26 +22,34 @@ from maxent_grpo.policies.base import Prompt
 from maxent_grpo.policies.causal import CausalPolicy
 from maxent_grpo.recipe.reading import load_recipe
 from maxent_grpo.tasks import TASKS
+from maxent_grpo.tasks.puzzles import Row
 
 PROMPTS_PER_STEP = 8
+GUESSES_PER_PROMPT = 12
+
+
+def lessons(row: Row, dataset_name: str, rng: random.Random) -> list[str]:
+    if row.get("modebench_task") == "countdown":
+        return [f"{guess}}}" for guess in rng.sample(expressions(json.loads(row["answer"])), GUESSES_PER_PROMPT)]
+    return [f" {answer}" for answer in import_module(TASKS[dataset_name.removeprefix("task:")]).valid_answers(row)]
 
 
 def main(recipe: str, *overrides: str) -> None:
-    """Raise the likelihood of every valid answer of the training prompts alike."""
+    """Raise the likelihood of all lessons of the training prompts alike."""
     settings = resolve(load_recipe(recipe, list(overrides)))
     plan, config = prepare("train", settings), settings.config
-    task = import_module(TASKS[str(settings.data.dataset_name).removeprefix("task:")])
-    tokenizer = plan.files.tokenizer
+    tokenizer, rng = plan.files.tokenizer, random.Random(config.seed)
     model = AutoModelForCausalLM.from_pretrained(settings.model_name, dtype=torch.float32)
     policy = CausalPolicy(temperature=1.0, vocab_size=None, lockstep=None, float32_head=False)
     optimizer = torch.optim.AdamW(model.parameters(), lr=config.learning_rate, weight_decay=0.0, fused=True)
     rows = cycle(plan.data.train or [])
     for _ in (bar := trange(config.max_steps, desc="warm start")):
-        pairs = [(row, answer) for row in islice(rows, PROMPTS_PER_STEP) for answer in task.valid_answers(row)]
-        prompts = [Prompt(tuple(tokenizer.encode(row["prompt"]))) for row, _ in pairs]
-        answers = [(*tokenizer.encode(f" {answer}"), tokenizer.eos_token_id) for _, answer in pairs]
-        shares = torch.tensor([1 / row["num_valid_answers"] / PROMPTS_PER_STEP for row, _ in pairs])
-        loss = -shares @ policy.score(model, prompts, answers, max(map(len, answers))).logps.sum(dim=1)
+        batch = [(row, lessons(row, str(settings.data.dataset_name), rng)) for row in islice(rows, PROMPTS_PER_STEP)]
+        prompts = [Prompt(tuple(tokenizer.encode(row["prompt"]))) for row, texts in batch for _ in texts]
+        answers = [(*tokenizer.encode(text), tokenizer.eos_token_id) for _, texts in batch for text in texts]
+        shares = torch.tensor([1 / len(texts) / PROMPTS_PER_STEP for _, texts in batch for _ in texts])
+        with torch.autocast("cpu", enabled=bool(config.bf16)):
+            loss = -shares @ policy.score(model, prompts, answers, max(map(len, answers))).logps.sum(dim=1)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()

@@ -24,6 +24,8 @@ from maxent_grpo.policies.packing import Packing
 _HEAD_SIZE_STEP, _LARGEST_HEAD = 8, 256
 # Capped attention holds its scores in memory, for this many queries at a time.
 _CAPPED_QUERIES = 512
+# Up to this many keys, the CPU's backward kernel is quicker in float32 than in bfloat16, by up to five times.
+_FLOAT32_KEYS = 512
 
 
 class UnsupportedAttention(Exception):
@@ -198,6 +200,9 @@ def _with_sinks(
 
 
 def _sdpa(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, layer: Layer) -> Tensor:
+    if query.is_cpu and value.dtype == torch.bfloat16 and key.size(2) <= _FLOAT32_KEYS:
+        with torch.autocast("cpu", enabled=False):
+            return _sdpa(query.float(), key.float(), value.float(), mask, layer).to(value.dtype)
     return functional.scaled_dot_product_attention(
         query, key, value, mask, layer.dropout, mask is None, scale=layer.scale, enable_gqa=query.size(1) != key.size(1)
     )

@@ -72,7 +72,7 @@ def test_without_the_package_the_message_names_the_extra(monkeypatch):
 
 def test_blind_guessing_by_hand():
     assert blind_guessing.figures([GRAPH], blind_guessing.digits) == pytest.approx((4 / 27, 1 - (23 / 27) ** 8, 3 / 4))
-    sums = blind_guessing.expressions("+-", ["{}{}{}{}{}"])
+    sums = blind_guessing.GUESSERS["countdown"]["only + and -"]
     assert blind_guessing.figures([SUM], sums) == pytest.approx((1 / 4, 1 - (3 / 4) ** 8, 2 / 3))
 
 

@@ -1,0 +1,3 @@
+extends: modebench-countdown
+advantage_estimator: grpo
+beta: 0.05

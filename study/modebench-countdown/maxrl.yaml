@@ -1,0 +1,2 @@
+extends: modebench-countdown
+advantage_estimator: maxrl

@@ -1,0 +1,2 @@
+extends: modebench-countdown
+replay_coef: 2

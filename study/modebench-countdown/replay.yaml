@@ -1,0 +1,3 @@
+extends: modebench-countdown
+advantage_estimator: grpo
+replay_coef: 2
