@@ -87,6 +87,7 @@ def table(arms: dict[str, list[Scored]], rows: Sequence[Row], baseline: str) -> 
     lines = [[*header, f"samples for the pass@64 of {baseline}"], ["---"] * (len(header) + 1)]
     for name, values in chances.items():
         temperatures = [seed.temperature for seed in arms[name] if seed.temperature]
+        needed = samples_to_reach(goal, values)
         lines.append(
             [
                 name,
@@ -94,7 +95,7 @@ def table(arms: dict[str, list[Scored]], rows: Sequence[Row], baseline: str) -> 
                 *(f"{pass_at(k, values):.3f}" for k in (1, 8, 64)),
                 ", ".join(f"{pass_at(64, seed):.3f}" for seed in values) if len(values) > 1 else "",
                 *(f"{pass_at(k, values[:, has_one]):.3f}" for k in (1, 64)),
-                str(samples_to_reach(goal, values) or f"over {MOST_SAMPLES}"),
+                "short of that pass@1" if COLDEST in temperatures else str(needed or f"over {MOST_SAMPLES}"),
             ]
         )
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
@@ -108,7 +109,7 @@ def main() -> None:
     parser.add_argument("--baseline", default="the start", help="the arm whose pass@64 the others are to reach")
     parser.add_argument("--split", choices=("validation", "eval"), default="eval")
     parser.add_argument("--puzzles", type=int, default=2000)
-    parser.add_argument("--task_difficulty", type=int, default=1)
+    parser.add_argument("--task_difficulty", type=int, default=3)
     args = parser.parse_args()
     folders = {"the start": [args.start]}
     for weights in sorted(args.comparison.glob("*/seed-*/model.safetensors")):

@@ -56,7 +56,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--output_dir", default="runs/countdown-steps-start")
     parser.add_argument("--steps", type=int, default=400)
-    parser.add_argument("--task_difficulty", type=int, default=1)
+    parser.add_argument("--task_difficulty", type=int, default=3)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     for part in pretrain(args.steps, args.task_difficulty, args.seed):

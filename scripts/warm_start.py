@@ -2,7 +2,7 @@
 
 python scripts/warm_start.py RECIPE --output_dir runs/warm [--max_steps N --learning_rate R --key value ...]
 
-A built-in task teaches every valid answer. ModeBench's Countdown teaches only their form: its lessons are blind guesses.
+A built-in task teaches every valid answer. ModeBench's Countdown teaches only their form, from blind guesses.
 """
 
 import json

@@ -245,7 +245,11 @@ def test_train_refuses_a_model_that_is_out_of_reach(place):
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=needs_sandbox) if name in ("code", "mbpp") else name for name in bundled_recipes()],
+    [
+        pytest.param(name, marks=needs_sandbox) if name in ("code", "mbpp") else name
+        for name in bundled_recipes()
+        if not name.startswith("modebench")  # They need data, which test_modebench.py gives them.
+    ],
 )
 def test_a_bundled_recipe_is_valid_and_gets_no_warning(place, name):
     outcome = place.main("check", name)

@@ -9,6 +9,7 @@ import pytest
 from datasets import Dataset
 
 from maxent_grpo.errors import UserError
+from maxent_grpo.recipe.paths import bundled_recipes
 from maxent_grpo.tasks import modebench
 from maxent_grpo.tasks.modebench import modebench_reward
 from scripts import blind_guessing
@@ -30,12 +31,14 @@ SUM = published("countdown", "Make 31 from 7, 11 and 13.", 3, numbers=[7, 11, 13
 
 
 def pay(row, *completions, **columns):
-    return modebench_reward(list(completions), **{key: [value] * len(completions) for key, value in (row | columns).items()})
+    return modebench_reward(
+        list(completions), **{key: [value] * len(completions) for key, value in (row | columns).items()}
+    )
 
 
 def test_the_reward_is_the_checkers_verdict_on_the_reply_with_its_prefill():
     assert pay(GRAPH, r"\boxed{123}", r"\boxed{321}", r"\boxed{112}", r"\boxed{12}", "") == [1, 0, 0, 0, 0]
-    assert pay(SUM, "13 + 7 + 11}", "13 + 18}", "13 + 7 - 11}", prefill=r"\boxed{") == [1, 0, 0]
+    assert pay(SUM, "13 + 7 + 11}", "13 + 18}", "13 + 7 - 11}", prefill=r"\boxed{", prompts=r"Go. \boxed{") == [1, 0, 0]
     assert pay(GRAPH | {"modebench_task": None}, r"\boxed{123}") == [None]
 
 
@@ -59,7 +62,7 @@ def test_each_of_the_five_domains_is_graded_under_its_name_or_its_verifiers():
     assert len({example["domain"] for example in examples}) == 5
     for example in examples:
         for name in (example["domain"], example["answer"]["verifier"]):
-            replies = [rf"\boxed{{{text}}}" for text in example["responses"]]
+            replies = example["responses"]
             assert pay({"answer": example["answer"], "modebench_task": name}, *replies) == [1, 1, 0, 0], name
 
 
@@ -87,9 +90,19 @@ def test_the_recipe_trains_on_a_folder_with_the_benchmarks_prompt_and_counts_its
     outcome = place.main("train", "modebench-graph", "--dataset_name", "graph", *small)
     assert outcome.status == 0, outcome.err
     first = json.loads(Path("run/evaluations/eval_step_000001.json").read_text())["prompts"][0]["row"]
-    task = api.Task(id="", level=1, domain="graph_coloring", problem="Now colour ???1. 0", answer=json.loads(GRAPH["answer"]))
+    task = api.Task(
+        id="", level=1, domain="graph_coloring", problem="Now colour ???1. 0", answer=json.loads(GRAPH["answer"])
+    )
     assert all(message["content"] in str(first["prompt"]).replace("\\\\", "\\") for message in api.make_prompt(task))
     assert first["num_valid_answers"] == 4
+
+
+@pytest.mark.parametrize("name", [name for name in bundled_recipes() if name.startswith("modebench")])
+def test_a_bundled_recipe_is_valid_once_it_has_its_data(place, name):
+    for split in ("train", "eval"):
+        place.rows(f"sums/{split}.jsonl", [SUM | {"problem": f"{split} {n}"} for n in range(4)])
+    outcome = place.main("check", name, "--dataset_name", "sums", "--json")
+    assert (outcome.status, json.loads(outcome.out)["warnings"]) == (0, [])
 
 
 @pytest.mark.parametrize(
@@ -110,10 +123,11 @@ def test_check_names_a_row_that_the_checker_cannot_use(place, row, message):
 
 def test_a_row_gets_the_prompt_of_its_own_level(place):
     place.rows("train.jsonl", [SUM | {"modebench_level": 2}] * 4)
-    task = api.Task(id="", level=2, domain="countdown", problem="", answer=json.loads(SUM["answer"]))
+    task = api.Task(id="", level=2, domain="countdown", problem=SUM["problem"], answer=json.loads(SUM["answer"]))
     system = api.make_prompt(task)[0]["content"]
     assert system != api.make_prompt(replace(task, level=1))[0]["content"]
-    assert system[-30:] in place.run("check", "reward_funcs: [modebench]").out
+    model = save_tiny_model(Path("model"), max_position_embeddings=1024, num_hidden_layers=1)
+    assert system[-30:] in place.run("check", f"reward_funcs: [modebench]\nmodel_name_or_path: {model}").out
 
 
 def test_rows_that_would_go_to_the_accuracy_grader_bring_a_warning(place):

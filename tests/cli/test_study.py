@@ -22,9 +22,16 @@ SHARED = (
 )
 
 
-@pytest.mark.parametrize(("task", "bundled"), [("numbers", ["numbers-dr-grpo", "numbers-explore"]), ("countdown", [])])
+@pytest.mark.parametrize(
+    ("task", "bundled"),
+    [
+        ("numbers", ["numbers-dr-grpo", "numbers-explore"]),
+        ("countdown", []),
+        ("modebench-countdown", ["modebench-countdown"]),
+    ],
+)
 def test_methods_share_their_start_and_budget(task, bundled):
     sources = [*bundled, *map(str, (STUDY / task).glob("*.yaml"))]
     recipes = [resolve(load_recipe(source, [])).to_recipe() for source in sources]
-    assert len(recipes) >= 8
+    assert len(recipes) >= 6
     assert len({tuple(recipe[key] for key in SHARED) for recipe in recipes}) == 1

@@ -77,7 +77,7 @@ def test_exact_chances_are_those_of_sampling_from_a_start(tmp_path):
     lessons = ["1+2=3, 3+4=7, 3+7=10", "4+1=5, 2+3=5, 5+5=10", "4+1=5, 2+3=5, 5*5=25"]
     tokens = torch.tensor([tokenizer.encode(row["prompt"] + text) for text in lessons])
     optimizer = torch.optim.Adam(model.parameters(), lr=2e-3)
-    for _ in range(40):
+    for _ in range(100):
         model(tokens, labels=tokens).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
