@@ -33,6 +33,8 @@ benchmark: $(VENV)/.package
 gpu-check:
 	HF_HUB_OFFLINE=1 PYTHONPATH=.:$$PYTHONPATH $(or $(wildcard $(BIN)/python),$(PYTHON)) scripts/gpu_check.py $(ARGS)
 
+include study/study.mk
+
 $(VENV)/.package: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(INSTALL) --editable .

@@ -1,5 +1,8 @@
+# Countdown in three steps, in minutes on one CPU core. First train its start from scratch: python scripts/pretrain.py
 model_name_or_path: runs/countdown-steps-start
 dataset_name: task:countdown_steps
+task_difficulty: 3
+# No puzzle is seen twice.
 max_train_samples: 8000
 max_completion_length: 12
 
@@ -7,12 +10,15 @@ objective: grpo
 loss_type: dr_grpo
 scale_rewards: none
 advantage_estimator: rarity
+# Without it, pass@64 falls below the start's.
+beta: 0.02
 
+# A step is 16 puzzles with 32 completions each.
 num_generations: 32
 per_device_train_batch_size: 512
 gradient_accumulation_steps: 1
 
-max_steps: 500
+max_steps: 300
 learning_rate: 3e-4
 lr_scheduler_type: linear
 warmup_steps: 10

@@ -1,5 +1,5 @@
-# ModeBench's Countdown on two CPU cores. It starts from a model that knows only the form of an answer:
-#   python scripts/warm_start.py modebench-countdown --dataset_name FOLDER ...    (see docs/exploration.md)
+# ModeBench's Countdown on two CPU cores. Give the data's folder as --dataset_name: see docs/tasks.md.
+# First teach its start the form of an answer: make runs/countdown-form DATA=FOLDER
 extends: modebench-graph
 model_name_or_path: runs/countdown-form
 dataset_name: data/level1/countdown

@@ -1,0 +1,3 @@
+extends: countdown-steps
+advantage_estimator: grpo
+beta: 0.1

@@ -1,0 +1,3 @@
+extends: rarity.yaml
+objective: maxent_entropy
+maxent_alpha: 0.1

@@ -1,0 +1,2 @@
+extends: countdown-steps
+beta: 0
