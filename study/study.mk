@@ -18,7 +18,7 @@ screen-graph: $(VENV)/.modebench
 screen-steps: runs/countdown-steps-start
 	$(BIN)/maxent-grpo compare countdown-steps study/countdown-steps/*.yaml \
 		--eval_dataset_split validation --seeds 100 --jobs 2 --output_dir runs/$@ $(ARGS)
-	$(BIN)/python scripts/exact_pass_at_k.py $< runs/$@ --split validation --puzzles 600 --baseline dr-grpo \
+	$(BIN)/python scripts/exact_pass_at_k.py $< runs/$@ --split validation --puzzles 600 --baseline light-kl \
 		--pass_at_1 0.1 0.12 0.14
 
 runs/countdown-form: | $(VENV)/.modebench

@@ -65,10 +65,10 @@ class HeldPrompts:
 
         The results over the prompt and over the branch are mixed in the ratio of their softmaxes' denominators.
         """
-        of_prompts = self._states[module] = tuple(map(Tensor.float, self._states[module]))
+        keys, values = self._states[module] = tuple(map(Tensor.float, self._states[module]))
         attend = functools.partial(torch._scaled_dot_product_flash_attention_for_cpu, scale=kwargs.get("scaling"))
         queries = query.float().reshape(len(query), key.size(1), -1, query.size(-1))
-        held, held_total = map(self._unseated, attend(self._seated(queries), *of_prompts, attn_mask=self._bias))
+        held, held_total = map(self._unseated, attend(self._seated(queries), keys, values, attn_mask=self._bias))
         own, own_total = attend(queries, key.float(), value.float())
         output = own.lerp_(held, (held_total - own_total).sigmoid_()[..., None])
         return output.reshape(len(query), 1, query.size(1), -1).to(value.dtype), None

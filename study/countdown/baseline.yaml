@@ -1,4 +1,4 @@
-# Dr.GRPO, tuned for countdown. It starts from the model that scripts/warm_start.py writes: see docs/exploration.md.
+# Dr.GRPO, tuned for countdown. It starts from the model that scripts/warm_start.py writes: see study/README.md.
 extends: numbers-dr-grpo
 model_name_or_path: runs/warm-20
 dataset_name: task:countdown

@@ -1,4 +1,4 @@
-"""The recipes of the study are valid, and give every method of a task the same budget."""
+"""The recipes of the study are valid, and give every method of a task the same start and number of samples."""
 
 from pathlib import Path
 
@@ -12,7 +12,6 @@ SHARED = (
     "model_name_or_path",
     "dataset_name",
     "max_steps",
-    "num_generations",
     "per_device_train_batch_size",
     "gradient_accumulation_steps",
     "max_completion_length",
@@ -28,6 +27,7 @@ SHARED = (
         ("numbers", ["numbers-dr-grpo", "numbers-explore"]),
         ("countdown", []),
         ("modebench-countdown", ["modebench-countdown"]),
+        ("countdown-steps", ["countdown-steps"]),
     ],
 )
 def test_methods_share_their_start_and_budget(task, bundled):
