@@ -34,6 +34,7 @@ def expressions(puzzle: dict[str, Any], signs: str = "+-*/") -> list[str]:
     return [f"{a}{first}{b}{second}{c}" for (a, b, c), (first, second) in product(orders, pairs)]
 
 
+WELL_FORMED: dict[str, Guesses] = {"graph_coloring": digits, "countdown": expressions}
 GUESSERS: dict[str, dict[str, Guesses]] = {
     "graph_coloring": {"three random digits": digits},
     "countdown": {"any order and signs": expressions, "only + and -": partial(expressions, signs="+-")},

@@ -2,7 +2,7 @@
 
 python scripts/warm_start.py RECIPE --output_dir runs/warm [--max_steps N --learning_rate R --key value ...]
 
-A built-in task teaches every valid answer. ModeBench's Countdown teaches only their form, from blind guesses.
+A built-in task teaches every valid answer. ModeBench's tasks teach only their form, from blind guesses.
 """
 
 import json
@@ -12,7 +12,7 @@ from importlib import import_module
 from itertools import cycle, islice
 
 import torch
-from blind_guessing import expressions
+from blind_guessing import WELL_FORMED
 from tqdm import trange
 from transformers import AutoModelForCausalLM
 
@@ -29,8 +29,9 @@ GUESSES_PER_PROMPT = 12
 
 
 def lessons(row: Row, dataset_name: str, rng: random.Random) -> list[str]:
-    if row.get("modebench_task") == "countdown":
-        return [f"{guess}}}" for guess in rng.sample(expressions(json.loads(row["answer"])), GUESSES_PER_PROMPT)]
+    if task := row.get("modebench_task"):
+        guesses = WELL_FORMED[task](json.loads(row["answer"]))
+        return [f"{guess}}}" for guess in rng.sample(guesses, GUESSES_PER_PROMPT)]
     return [f" {answer}" for answer in import_module(TASKS[dataset_name.removeprefix("task:")]).valid_answers(row)]
 
 
