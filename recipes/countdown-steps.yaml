@@ -12,6 +12,8 @@ scale_rewards: none
 advantage_estimator: rarity
 # Without it, pass@64 falls below the start's.
 beta: 0.02
+# A solution that is found once in hundreds of samples is trained on again.
+replay_coef: 2
 
 # A step is 16 puzzles with 32 completions each.
 num_generations: 32

@@ -1,29 +1,38 @@
 # The tables of docs/exploration.md. DATA is the folder of one ModeBench task, and further options go in ARGS.
-.PHONY: screen-countdown screen-graph screen-steps
+.PHONY: screen-countdown screen-graph screen-steps study-steps
 
 # Settings are chosen on the last 64 training prompts, which are then not trained on.
 VALIDATION := --dataset_train_split 'train[:320]' --eval_dataset_split 'train[320:]'
 ON_DATA = "$(or $(DATA),$(error Name the task's folder, as in DATA=data/level1/countdown))"
+EXACT = $(BIN)/python scripts/exact_pass_at_k.py $< runs/$@ --baseline dr-grpo --pass_at_1 0.1 0.12 0.14
 
 screen-countdown: runs/countdown-form
 	$(BIN)/python scripts/blind_guessing.py $(ON_DATA) --split 'train[320:]'
 	$(BIN)/maxent-grpo compare modebench-countdown study/modebench-countdown/*.yaml --dataset_name $(ON_DATA) \
 		$(VALIDATION) --max_steps 80 --seeds 100 --jobs 2 --output_dir runs/$@ $(ARGS)
 
-screen-graph: $(VENV)/.modebench
+screen-graph: runs/graph-form
 	$(BIN)/python scripts/blind_guessing.py $(ON_DATA) --split 'train[320:]'
-	$(BIN)/maxent-grpo train modebench-graph --dataset_name $(ON_DATA) \
-		$(VALIDATION) --eval_strategy steps --eval_steps 60 --seed 100 --output_dir runs/$@ $(ARGS)
+	$(BIN)/maxent-grpo compare modebench-graph study/modebench-graph/*.yaml --dataset_name $(ON_DATA) \
+		$(VALIDATION) --max_steps 80 --seeds 100 --jobs 2 --output_dir runs/$@ $(ARGS)
 
 screen-steps: runs/countdown-steps-start
 	$(BIN)/maxent-grpo compare countdown-steps study/countdown-steps/*.yaml \
 		--eval_dataset_split validation --seeds 100 --jobs 2 --output_dir runs/$@ $(ARGS)
-	$(BIN)/python scripts/exact_pass_at_k.py $< runs/$@ --split validation --puzzles 600 --baseline light-kl \
-		--pass_at_1 0.1 0.12 0.14
+	$(EXACT) --split validation --puzzles 600
+
+study-steps: runs/countdown-steps-start
+	$(BIN)/maxent-grpo compare study/countdown-steps/dr-grpo.yaml study/countdown-steps/strong-kl.yaml countdown-steps \
+		--seeds 1 2 3 --jobs 2 --output_dir runs/$@ $(ARGS)
+	$(EXACT)
 
 runs/countdown-form: | $(VENV)/.modebench
 	$(BIN)/python scripts/warm_start.py modebench-countdown --dataset_name $(ON_DATA) \
 		--model_name_or_path HuggingFaceTB/SmolLM2-135M-Instruct --max_steps 25 --learning_rate 1e-4 --output_dir $@
+
+runs/graph-form: | $(VENV)/.modebench
+	$(BIN)/python scripts/warm_start.py modebench-graph --dataset_name $(ON_DATA) \
+		--max_steps 10 --learning_rate 1e-4 --output_dir $@
 
 runs/countdown-steps-start: | $(VENV)/.package
 	$(BIN)/python scripts/pretrain.py --output_dir $@

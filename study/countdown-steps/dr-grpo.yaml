@@ -1,3 +1,3 @@
-extends: countdown-steps
+extends: rarity.yaml
 advantage_estimator: grpo
-beta: 0.1
+beta: 0.04

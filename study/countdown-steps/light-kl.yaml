@@ -1,2 +1,2 @@
 extends: dr-grpo.yaml
-beta: 0.04
+beta: 0.02

@@ -1,2 +1,2 @@
 extends: countdown-steps
-beta: 0
+replay_coef: 0

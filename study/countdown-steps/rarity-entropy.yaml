@@ -1,3 +1,0 @@
-extends: rarity.yaml
-objective: maxent_entropy
-maxent_alpha: 0.1

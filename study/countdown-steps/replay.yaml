@@ -1,0 +1,2 @@
+extends: dr-grpo.yaml
+replay_coef: 2

@@ -1,0 +1,2 @@
+extends: modebench-graph
+advantage_estimator: maxrl

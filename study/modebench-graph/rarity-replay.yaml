@@ -1,0 +1,2 @@
+extends: modebench-graph
+replay_coef: 2

@@ -1,0 +1,3 @@
+extends: modebench-graph
+advantage_estimator: grpo
+replay_coef: 2
