@@ -78,10 +78,12 @@ def samples_to_reach(wanted: float, chances: Tensor) -> int | None:
     return next((k for k in range(1, MOST_SAMPLES + 1) if pass_at(k, chances) >= wanted), None)
 
 
-def table(arms: dict[str, list[Scored]], rows: Sequence[Row], baseline: str) -> str:
+def table(arms: dict[str, list[Scored]], rows: Sequence[Row], baselines: Sequence[str]) -> str:
     """Means over each arm's seeds, and then each seed's own pass@64."""
     has_one = torch.tensor([row["num_valid_answers"] == 1 for row in rows])
     chances = {name: torch.stack([seed.chances for seed in seeds]) for name, seeds in arms.items()}
+    short = {name for name, seeds in arms.items() if any(seed.temperature == COLDEST for seed in seeds)}
+    baseline = max(baselines, key=lambda name: (name not in short, pass_at(64, chances[name])))
     goal = pass_at(64, chances[baseline])
     header = ["", "T", "mean@8", "pass@8", "pass@64", "by seed", "one solution: mean@8", "pass@64"]
     lines = [[*header, f"samples for the pass@64 of {baseline}"], ["---"] * (len(header) + 1)]
@@ -95,7 +97,7 @@ def table(arms: dict[str, list[Scored]], rows: Sequence[Row], baseline: str) -> 
                 *(f"{pass_at(k, values):.3f}" for k in (1, 8, 64)),
                 ", ".join(f"{pass_at(64, seed):.3f}" for seed in values) if len(values) > 1 else "",
                 *(f"{pass_at(k, values[:, has_one]):.3f}" for k in (1, 64)),
-                "short of that pass@1" if COLDEST in temperatures else str(needed or f"over {MOST_SAMPLES}"),
+                "short of that pass@1" if name in short else str(needed or f"over {MOST_SAMPLES}"),
             ]
         )
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
@@ -106,7 +108,7 @@ def main() -> None:
     parser.add_argument("start", type=Path)
     parser.add_argument("comparison", type=Path)
     parser.add_argument("--pass_at_1", type=float, nargs="*", default=[], help="a table for each, after that of T = 1")
-    parser.add_argument("--baseline", default="the start", help="the arm whose pass@64 the others are to reach")
+    parser.add_argument("--baselines", nargs="*", default=[], help="the goal is the best pass@64 of these and START")
     parser.add_argument("--split", choices=("validation", "eval"), default="eval")
     parser.add_argument("--puzzles", type=int, default=2000)
     parser.add_argument("--task_difficulty", type=int, default=3)
@@ -114,8 +116,9 @@ def main() -> None:
     folders = {"the start": [args.start]}
     for weights in sorted(args.comparison.glob("*/seed-*/model.safetensors")):
         folders.setdefault(weights.parents[1].name, []).append(weights.parent)
-    if args.baseline not in folders:
-        parser.error(f"--baseline must be one of: {', '.join(folders)}")
+    baselines = ["the start", *args.baselines]
+    if not folders.keys() >= set(baselines):
+        parser.error(f"--baselines must be among: {', '.join(folders)}")
     disable_progress_bar()
     rows = countdown_steps.rows(args.split, args.puzzles, 0, args.task_difficulty)
     blind = torch.tensor([blind_chance(tuple(row["numbers"]), row["target"]) for row in rows], dtype=torch.float64)
@@ -127,7 +130,7 @@ def main() -> None:
                 arms.setdefault(name, []).append(at_pass_at_1(chances, wanted) if wanted else Scored(chances(1), 1))
     print(f"{len(rows)} puzzles, {sum(row['num_valid_answers'] == 1 for row in rows)} of them with one solution")
     for wanted, arms in tables.items():
-        print(f"\nAt {f'a pass@1 of {wanted}' if wanted else 'T = 1'}:\n\n{table(arms, rows, args.baseline)}")
+        print(f"\nAt {f'a pass@1 of {wanted}' if wanted else 'T = 1'}:\n\n{table(arms, rows, baselines)}")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@
 # Settings are chosen on the last 64 training prompts, which are then not trained on.
 VALIDATION := --dataset_train_split 'train[:320]' --eval_dataset_split 'train[320:]'
 ON_DATA = "$(or $(DATA),$(error Name the task's folder, as in DATA=data/level1/countdown))"
-EXACT = $(BIN)/python scripts/exact_pass_at_k.py $< runs/$@ --baseline dr-grpo --pass_at_1 0.1 0.12 0.14
+EXACT = $(BIN)/python scripts/exact_pass_at_k.py $< runs/$@ --pass_at_1 0.1 0.12 0.14 --baselines dr-grpo strong-kl
 
 screen-countdown: runs/countdown-form
 	$(BIN)/python scripts/blind_guessing.py $(ON_DATA) --split 'train[320:]'
@@ -19,7 +19,7 @@ screen-graph: runs/graph-form
 screen-steps: runs/countdown-steps-start
 	$(BIN)/maxent-grpo compare countdown-steps study/countdown-steps/*.yaml \
 		--eval_dataset_split validation --seeds 100 --jobs 2 --output_dir runs/$@ $(ARGS)
-	$(EXACT) --split validation --puzzles 600
+	$(EXACT) light-kl --split validation --puzzles 600
 
 study-steps: runs/countdown-steps-start
 	$(BIN)/maxent-grpo compare study/countdown-steps/dr-grpo.yaml study/countdown-steps/strong-kl.yaml countdown-steps \

@@ -90,3 +90,19 @@ def test_exact_chances_are_those_of_sampling_from_a_start(tmp_path):
     assert 0.1 < share < 0.6
     assert chances(1.3).item() == pytest.approx(share, abs=0.04)
     assert exact_pass_at_k.at_pass_at_1(chances, chances(1.3).item()).temperature == pytest.approx(1.3, abs=0.01)
+
+
+def test_the_goal_is_the_best_baseline_that_reaches_the_wanted_pass_at_1():
+    def arm(*chances, temperature=1.0):
+        return [exact_pass_at_k.Scored(torch.tensor(chances, dtype=torch.float64), temperature)]
+
+    arms = {
+        "too cold": arm(0.5, 0.5, temperature=exact_pass_at_k.COLDEST),
+        "narrow": arm(0.5, 0),
+        "wide": arm(0.02, 0.02),
+        "ours": arm(0.1, 0.1),
+    }
+    lines = exact_pass_at_k.table(arms, [{"num_valid_answers": 1}] * 2, ["too cold", "narrow", "wide"]).splitlines()
+    assert lines[0].endswith("pass@64 of wide |")
+    assert lines[2].endswith("| short of that pass@1 |")
+    assert lines[-1].endswith("| 13 |")  # 64·ln 0.98 / ln 0.9 = 12.3
