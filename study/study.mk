@@ -6,14 +6,9 @@ VALIDATION := --dataset_train_split 'train[:320]' --eval_dataset_split 'train[32
 ON_DATA = "$(or $(DATA),$(error Name the task's folder, as in DATA=data/level1/countdown))"
 EXACT = $(BIN)/python scripts/exact_pass_at_k.py $< runs/$@ --pass_at_1 0.1 0.12 0.14 --baselines dr-grpo strong-kl
 
-screen-countdown: runs/countdown-form
+screen-countdown screen-graph: screen-%: runs/%-form
 	$(BIN)/python scripts/blind_guessing.py $(ON_DATA) --split 'train[320:]'
-	$(BIN)/maxent-grpo compare modebench-countdown study/modebench-countdown/*.yaml --dataset_name $(ON_DATA) \
-		$(VALIDATION) --max_steps 80 --seeds 100 --jobs 2 --output_dir runs/$@ $(ARGS)
-
-screen-graph: runs/graph-form
-	$(BIN)/python scripts/blind_guessing.py $(ON_DATA) --split 'train[320:]'
-	$(BIN)/maxent-grpo compare modebench-graph study/modebench-graph/*.yaml --dataset_name $(ON_DATA) \
+	$(BIN)/maxent-grpo compare modebench-$* study/modebench-$*/*.yaml --dataset_name $(ON_DATA) \
 		$(VALIDATION) --max_steps 80 --seeds 100 --jobs 2 --output_dir runs/$@ $(ARGS)
 
 screen-steps: runs/countdown-steps-start
