@@ -1,5 +1,5 @@
 # The tables of docs/exploration.md. DATA is the folder of one ModeBench task, and further options go in ARGS.
-.PHONY: screen-countdown screen-graph screen-steps study-steps
+.PHONY: screen-countdown screen-graph screen-steps study-countdown study-steps
 
 # Settings are chosen on the last 64 training prompts, which are then not trained on.
 VALIDATION := --dataset_train_split 'train[:320]' --eval_dataset_split 'train[320:]'
@@ -7,9 +7,14 @@ ON_DATA = "$(or $(DATA),$(error Name the task's folder, as in DATA=data/level1/c
 EXACT = $(BIN)/python scripts/exact_pass_at_k.py $< runs/$@ --pass_at_1 0.1 0.12 0.14 --baselines dr-grpo strong-kl
 
 screen-countdown screen-graph: screen-%: runs/%-form
-	$(BIN)/python scripts/blind_guessing.py $(ON_DATA) --split 'train[320:]'
+	$(BIN)/python scripts/blind_guessing.py $(ON_DATA) --split 'train[320:]' --train_split 'train[:320]'
 	$(BIN)/maxent-grpo compare modebench-$* study/modebench-$*/*.yaml --dataset_name $(ON_DATA) \
 		$(VALIDATION) --max_steps 80 --seeds 100 --jobs 2 --output_dir runs/$@ $(ARGS)
+
+study-countdown: runs/countdown-form
+	$(BIN)/python scripts/blind_guessing.py $(ON_DATA)
+	$(BIN)/maxent-grpo compare study/modebench-countdown/listwise.yaml modebench-countdown --dataset_name $(ON_DATA) \
+		--seeds 1 2 3 --jobs 2 --output_dir runs/$@ $(ARGS)
 
 screen-steps: runs/countdown-steps-start
 	$(BIN)/maxent-grpo compare countdown-steps study/countdown-steps/*.yaml \

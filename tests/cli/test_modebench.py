@@ -79,6 +79,13 @@ def test_blind_guessing_by_hand():
     assert blind_guessing.figures([SUM], sums) == pytest.approx((1 / 4, 1 - (3 / 4) ** 8, 2 / 3))
 
 
+def test_the_guesser_without_edges_repeats_what_was_right_beside_the_same_colours():
+    guesses = blind_guessing.without_edges([GRAPH])
+    assert set(guesses({"partial_colors": [2, None, None, None]})) == {"123", "132", "213", "231", "312", "321"}
+    assert blind_guessing.figures([GRAPH], guesses) == pytest.approx((4 / 6, 1 - (2 / 6) ** 8, 3 / 4))
+    assert len(set(guesses({"partial_colors": [2, 2, None, None, None]}))) == 27
+
+
 @pytest.mark.parametrize("layout", ["to_parquet", "to_json"])
 def test_the_recipe_trains_on_a_folder_with_the_benchmarks_prompt_and_counts_its_modes(place, layout):
     for split, problem in (("train", "Colour ???1."), ("dev", "Not this."), ("eval", "Now colour ???1.")):
