@@ -1,0 +1,2 @@
+extends: dr-grpo.yaml
+beta: 0.15
