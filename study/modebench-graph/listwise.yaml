@@ -1,4 +1,4 @@
-extends: modebench-graph
+extends: form-start.yaml
 advantage_estimator: grpo
 objective: maxent_listwise
 loss_type: dapo

@@ -1,2 +1,2 @@
-extends: modebench-graph
+extends: form-start.yaml
 advantage_estimator: maxrl

@@ -1,3 +1,3 @@
-extends: modebench-graph
+extends: form-start.yaml
 advantage_estimator: grpo
 replay_coef: 2

@@ -35,8 +35,8 @@ def test_methods_share_their_start_and_budget(task, bundled):
     sources = [*bundled, *map(str, (STUDY / task).glob("*.yaml"))]
     recipes = [resolve(load_recipe(source, [])).to_recipe() for source in sources]
     assert len(recipes) >= 6
-    for recipe in recipes:
-        if task == "modebench-graph" and recipe["beta"]:  # The KL baseline alone is helped by a supervised start.
+    if task == "modebench-graph":  # All arms but the bundled one are helped by a supervised start.
+        for recipe in recipes[1:]:
             assert recipe["model_name_or_path"].endswith("runs/graph-form")
             recipe["model_name_or_path"] = recipes[0]["model_name_or_path"]
     assert len({tuple(recipe[key] for key in SHARED) for recipe in recipes}) == 1
