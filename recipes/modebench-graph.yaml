@@ -1,5 +1,6 @@
 # ModeBench's Graph on two CPU cores. Give the data's folder as --dataset_name: see docs/tasks.md.
-model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
+# First teach its start, SmolLM2-135M-Instruct, the form of an answer: make runs/graph-form DATA=FOLDER
+model_name_or_path: runs/graph-form
 dataset_name: data/level1/graph_coloring
 eval_dataset_split: eval
 reward_funcs: [modebench]
@@ -18,7 +19,7 @@ num_generations: 64
 per_device_train_batch_size: 256
 gradient_accumulation_steps: 1
 
-max_steps: 300
+max_steps: 200
 learning_rate: 1e-4
 lr_scheduler_type: linear
 warmup_steps: 10

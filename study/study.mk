@@ -1,5 +1,5 @@
 # The tables of docs/exploration.md. DATA is the folder of one ModeBench task, and further options go in ARGS.
-.PHONY: screen-countdown screen-graph screen-steps study-countdown study-steps
+.PHONY: screen-countdown screen-graph screen-steps study-countdown study-graph study-steps
 
 # Settings are chosen on the last 64 training prompts, which are then not trained on.
 VALIDATION := --dataset_train_split 'train[:320]' --eval_dataset_split 'train[320:]'
@@ -11,9 +11,9 @@ screen-countdown screen-graph: screen-%: runs/%-form
 	$(BIN)/maxent-grpo compare modebench-$* study/modebench-$*/*.yaml --dataset_name $(ON_DATA) \
 		$(VALIDATION) --max_steps 80 --seeds 100 --jobs 2 --output_dir runs/$@ $(ARGS)
 
-study-countdown: runs/countdown-form
+study-countdown study-graph: study-%: runs/%-form
 	$(BIN)/python scripts/blind_guessing.py $(ON_DATA)
-	$(BIN)/maxent-grpo compare study/modebench-countdown/listwise.yaml modebench-countdown --dataset_name $(ON_DATA) \
+	$(BIN)/maxent-grpo compare study/modebench-$*/listwise.yaml modebench-$* --dataset_name $(ON_DATA) \
 		--seeds 1 2 3 --jobs 2 --output_dir runs/$@ $(ARGS)
 
 screen-steps: runs/countdown-steps-start
@@ -26,13 +26,11 @@ study-steps: runs/countdown-steps-start
 		--seeds 1 2 3 --jobs 2 --output_dir runs/$@ $(ARGS)
 	$(EXACT)
 
-runs/countdown-form: | $(VENV)/.modebench
-	$(BIN)/python scripts/warm_start.py modebench-countdown --dataset_name $(ON_DATA) \
-		--model_name_or_path HuggingFaceTB/SmolLM2-135M-Instruct --max_steps 25 --learning_rate 1e-4 --output_dir $@
-
-runs/graph-form: | $(VENV)/.modebench
-	$(BIN)/python scripts/warm_start.py modebench-graph --dataset_name $(ON_DATA) \
-		--max_steps 10 --learning_rate 1e-4 --output_dir $@
+runs/countdown-form: FORM_STEPS := 25
+runs/graph-form: FORM_STEPS := 10
+runs/countdown-form runs/graph-form: runs/%-form: | $(VENV)/.modebench
+	$(BIN)/python scripts/warm_start.py modebench-$* --dataset_name $(ON_DATA) \
+		--model_name_or_path HuggingFaceTB/SmolLM2-135M-Instruct --max_steps $(FORM_STEPS) --learning_rate 1e-4 --output_dir $@
 
 runs/countdown-steps-start: | $(VENV)/.package
 	$(BIN)/python scripts/pretrain.py --output_dir $@

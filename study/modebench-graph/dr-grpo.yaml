@@ -1,3 +1,3 @@
-extends: form-start.yaml
+extends: modebench-graph
 advantage_estimator: grpo
 beta: 0.1

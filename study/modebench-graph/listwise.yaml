@@ -1,4 +1,4 @@
-extends: form-start.yaml
+extends: modebench-graph
 advantage_estimator: grpo
 objective: maxent_listwise
 loss_type: dapo

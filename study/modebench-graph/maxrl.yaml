@@ -1,2 +1,2 @@
-extends: form-start.yaml
+extends: modebench-graph
 advantage_estimator: maxrl

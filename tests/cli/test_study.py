@@ -32,11 +32,7 @@ SHARED = (
     ],
 )
 def test_methods_share_their_start_and_budget(task, bundled):
-    sources = [*bundled, *map(str, (STUDY / task).glob("*.yaml"))]
+    sources = [*bundled, *(str(arm) for arm in (STUDY / task).glob("*.yaml") if arm.stem != "no-start")]
     recipes = [resolve(load_recipe(source, [])).to_recipe() for source in sources]
     assert len(recipes) >= 6
-    if task == "modebench-graph":  # All arms but the bundled one are helped by a supervised start.
-        for recipe in recipes[1:]:
-            assert recipe["model_name_or_path"].endswith("runs/graph-form")
-            recipe["model_name_or_path"] = recipes[0]["model_name_or_path"]
     assert len({tuple(recipe[key] for key in SHARED) for recipe in recipes}) == 1

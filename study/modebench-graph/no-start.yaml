@@ -1,0 +1,2 @@
+extends: modebench-graph
+model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
