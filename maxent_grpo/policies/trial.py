@@ -26,6 +26,8 @@ from maxent_grpo.swapping import swapped
 
 _PROMPTS: list[Tokens] = [(1, 2, 3), (1, 2, 3), (1, 3, 2, 4, 2)]
 _COMPLETIONS: list[Tokens] = [(4, 2, 1), (4, 1, 3), (3, 1, 4)]
+# How often those rows are tried in 16 bits, each time with other tokens of the vocabulary.
+_PROBES = 7
 # In 16 bits a kernel is about 0.5% off. A wrong mask or a wrong gradient is off by tens of percent.
 _KERNEL_TOLERANCE = 0.03
 
@@ -39,12 +41,15 @@ def why_not_packable(policy: Policy, model: nn.Module, kernels: Kernels = OWN_KE
     if not isinstance(head, nn.Linear) or type(head).forward is not nn.Linear.forward:  # FSDP2 makes a subclass.
         return "its output head is not a plain linear layer"
 
-    def compare() -> str | None:
-        packing = Packing(_PROMPTS, _COMPLETIONS)
+    def score(prompts: list[Tokens], completions: list[Tokens]) -> Tensor:
+        packing = Packing(prompts, completions)
         scores = packed_scores(replace(policy, temperature=1.0, vocab_size=None), kernels, model, packing)
+        return spread(scores, packing.index, 3).logps
+
+    def compare() -> str | None:
+        is_same = _matches_plain_rows(model, score, use_cache=False)
         if not _treats_logits_as_declared(model, architecture):
             return "it changes its logits after the output head in a way that its config does not declare"
-        is_same = _matches_plain_rows(model, spread(scores, packing.index, 3).logps, use_cache=False)
         return None if is_same else "it scores packed rows differently from separate ones"
 
     return _tried(model, compare, "its forward pass does not take packed rows")
@@ -55,15 +60,17 @@ def why_not_branchable(model: nn.Module, *, shares_start: bool) -> str | None:
     device = device_of(unwrapped(model))
     shared = 1 if shares_start and allows_shared_start(unwrapped(model).config, 8) else None
 
-    def compare() -> str | None:
-        branches, tokens = Branches(model), torch.tensor(_COMPLETIONS, device=device)
+    def score(prompts: list[Tokens], completions: list[Tokens]) -> Tensor:
+        branches, tokens = Branches(model), torch.tensor(completions, device=device)
         owners = torch.tensor([0, 0, 1], device=device)  # The first two rows share a branch up to their second token.
         with decoding_attention():
-            first = branches.start(*left_padded(_PROMPTS[1:], 0, device), shared)[owners]
+            first = branches.start(*left_padded(prompts[1:], 0, device), shared)[owners]
             second = branches.extend(tokens[1:, 0])[owners]
             third = branches.extend(tokens[:, 1], owners)
-        logps = torch.stack([first, second, third], dim=1).log_softmax(dim=-1).gather(2, tokens[..., None])[..., 0]
-        is_same = _matches_plain_rows(model, logps, use_cache=True)
+        return torch.stack([first, second, third], dim=1).log_softmax(dim=-1).gather(2, tokens[..., None])[..., 0]
+
+    def compare() -> str | None:
+        is_same = _matches_plain_rows(model, score, use_cache=True)
         return None if is_same else "it decodes rows that share a cache differently"
 
     return _tried(model, compare, "its cache cannot be shared between rows")
@@ -88,16 +95,36 @@ def _summary(error: Exception) -> str:
     return f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
 
 
-def _matches_plain_rows(model: nn.Module, logps: Tensor, *, use_cache: bool) -> bool:
-    rows = [torch.tensor(prompt + completion) for prompt, completion in zip(_PROMPTS, _COMPLETIONS, strict=True)]
-    ids = nn.utils.rnn.pad_sequence(rows, batch_first=True).to(logps.device)  # No token sees the padding after it.
+def _matches_plain_rows(
+    model: nn.Module, score: Callable[[list[Tokens], list[Tokens]], Tensor], *, use_cache: bool
+) -> bool:
+    """In float32 on a CPU one probe decides, and otherwise the majority does.
+
+    On about one probe in ten, rounding to 16 bits moves a trained model's scores by several nats, on the plain way too.
+    About as many hide a wrong mask. All probes run, so that ranks with a sharded model make the same calls.
+    """
+    inner, matches = unwrapped(model), 0
+    is_float32 = inner.get_input_embeddings().weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    for probe in range(1, _PROBES + 1):
+        # Special and unused tokens lie at both ends of a vocabulary.
+        shift = inner.config.get_text_config().vocab_size // (2 * _PROBES) * probe
+        prompts, completions = ([tuple(t + shift for t in row) for row in rows] for rows in (_PROMPTS, _COMPLETIONS))
+        logps = score(prompts, completions)
+        plain = _plain_scores(model, prompts, completions, logps.device, use_cache=use_cache)
+        if is_float32 and logps.is_cpu:
+            return torch.allclose(logps, plain, rtol=1e-4, atol=1e-4, equal_nan=True)
+        matches += torch.allclose(logps.cpu(), plain.cpu(), rtol=0.1, atol=0.1, equal_nan=True)
+    return matches > _PROBES / 2
+
+
+def _plain_scores(
+    model: nn.Module, prompts: list[Tokens], completions: list[Tokens], device: torch.device, *, use_cache: bool
+) -> Tensor:
+    rows = [torch.tensor(prompt + completion) for prompt, completion in zip(prompts, completions, strict=True)]
+    ids = nn.utils.rnn.pad_sequence(rows, batch_first=True).to(device)  # No token sees the padding after it.
     log_probs = model(input_ids=ids, use_cache=use_cache).logits[:, :-1].float().log_softmax(dim=-1)
     chosen = log_probs.gather(2, ids[:, 1:, None])[..., 0]
-    plain = torch.stack([row[len(prompt) - 1 :][:3] for row, prompt in zip(chosen, _PROMPTS, strict=True)])
-    weights = unwrapped(model).get_input_embeddings().weight
-    exact = weights.dtype == torch.float32 and logps.is_cpu and not torch.is_autocast_enabled("cpu")
-    tolerance = 1e-4 if exact else 0.1
-    return torch.allclose(logps.cpu(), plain.cpu(), rtol=tolerance, atol=tolerance, equal_nan=True)
+    return torch.stack([row[len(prompt) - 1 :][:3] for row, prompt in zip(chosen, prompts, strict=True)])
 
 
 def _treats_logits_as_declared(model: nn.Module, architecture: Architecture) -> bool:

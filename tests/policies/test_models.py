@@ -14,7 +14,7 @@ from maxent_grpo.policies.few_rows import CALLS_BEFORE_COPY, few_row_products
 from maxent_grpo.policies.logits import SafeLogits
 from maxent_grpo.policies.trial import why_not_branchable, why_not_packable, why_varlen_fails
 from tests.architectures import ARCHITECTURES, PACKED, RECURRENT, plain_varlen, tiny
-from tests.support import EOS, PAD, encode, relative_error, tiny_model
+from tests.support import EOS, PAD, VOCAB, encode, relative_error, tiny_model
 
 SETTINGS = {"temperature": 0.7, "vocab_size": None, "lockstep": None, "float32_head": False}
 POLICY = CausalPolicy(**SETTINGS)
@@ -67,6 +67,20 @@ def test_a_change_to_the_logits_that_the_config_does_not_declare_is_noticed():
     model = tiny_model()
     model.lm_head.register_forward_hook(lambda module, args, logits: logits.clamp(max=10))
     assert "changes its logits" in why_not_packable(POLICY, model)
+
+
+@pytest.mark.parametrize("unsteady", [*([token] for token in range(1, VOCAB // 2, 3)), range(VOCAB)], ids=str)
+def test_in_16_bits_the_trial_forgives_a_few_unsteady_tokens_but_not_a_model_that_always_differs(unsteady):
+    """The scores after an unsteady token hang on the shape of the batch, as they do where rounding tips a model."""
+    model = tiny_model().bfloat16()
+
+    def tip(module, args, embedded):
+        is_plain = args[0].shape == (3, 8)
+        return torch.where(torch.isin(args[0], torch.tensor(unsteady))[..., None] & is_plain, -embedded, embedded)
+
+    model.get_input_embeddings().register_forward_hook(tip)
+    reasons = [why_not_packable(POLICY, model), why_not_branchable(model, shares_start=True)]
+    assert [bool(reason and "differently" in reason) for reason in reasons] == [len(unsteady) > 1] * 2
 
 
 def sample(model, **options):
