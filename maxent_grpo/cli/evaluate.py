@@ -21,10 +21,12 @@ def evaluate(recipe: Recipe, checkpoints: list[str]) -> int:
 
 def _by_step(folder: Path) -> str:
     """A row for each model, where there are more than the first and the last, which the summary shows."""
-    lines = load_run(folder).metrics
+    run = load_run(folder)
+    lines = run.metrics
     if len(lines) <= 2:
         return ""
-    metrics = headline_metrics({key.removeprefix("eval_") for line in lines.values() for key in line})
+    logged = {key.removeprefix("eval_") for line in lines.values() for key in line}
+    metrics = headline_metrics(logged, run.options.get("verdict_metric"))
     rows = [["step", *map(metric_label, metrics)]]
     for step, line in lines.items():
         rows.append([str(step), *(figure(line[key]) if (key := f"eval_{name}") in line else "-" for name in metrics)])

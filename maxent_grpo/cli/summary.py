@@ -37,15 +37,16 @@ def summarise(folder: Path) -> str:
     labels = ["score"] if labels == ["step 0"] else labels
     arms = [Arm(label, [end]) for label, end in zip(labels, ends, strict=True)]
     benchmarks = [None, *sorted(arms[-1].benchmarks)]
-    parts = [_table(arms, benchmark) for benchmark in (benchmarks[1:] if len(benchmarks) == 2 else benchmarks)]
+    deciding = run.options.get("verdict_metric")
+    parts = [_table(arms, each, deciding) for each in (benchmarks[1:] if len(benchmarks) == 2 else benchmarks)]
     parts.append(_answers(run, entrant.end.seeds[0]))
     if entrant.start:
-        verdict = judge_training(entrant, run.options.get("verdict_metric"))
+        verdict = judge_training(entrant, deciding)
         parts += map(printable, [verdict.headline, *([verdict.temperature.sentence] if verdict.temperature else [])])
     return "\n\n".join(parts)
 
 
-def _table(arms: list[Arm], benchmark: str | None) -> str:
+def _table(arms: list[Arm], benchmark: str | None, deciding: str | None) -> str:
     prompts = [prompt for prompt in arms[-1].seeds[0].prompts if benchmark in (None, prompt.benchmark)]
     title = printable(f"{benchmark or 'Held out'}, {counted(len(prompts), 'prompt')}")
     width = max(len(title), 20)
@@ -53,7 +54,7 @@ def _table(arms: list[Arm], benchmark: str | None) -> str:
     metrics = arms[-1].metrics
     # mean@n is pass@1 under the name that says how many samples it rests on.
     mean = next((key for key in metrics if key.startswith("mean_at_")), "pass_at_1")
-    for metric in (mean if key == "pass_at_1" else key for key in headline_metrics(metrics)):
+    for metric in (mean if key == "pass_at_1" else key for key in headline_metrics(metrics, deciding)):
         if any(means := [arm.mean(metric, benchmark) for arm in arms]):
             cells = (figure(each.mean) if each else "-" for each in means)
             lines.append(f"  {metric_label(metric):{width - 2}}" + "".join(f"{cell:>10}" for cell in cells))

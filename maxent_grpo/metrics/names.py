@@ -20,10 +20,14 @@ def pass_at_ks(metrics: Iterable[str]) -> list[int]:
     return _sizes("pass", metrics)
 
 
-def headline_metrics(metrics: set[str]) -> list[str]:
-    """The metrics that a table shows, in order. mean@n equals pass@1, and the plot has the k in between."""
+def headline_metrics(metrics: set[str], deciding: str | None = None) -> list[str]:
+    """The metrics that a table shows, in order.
+
+    mean@n equals pass@1. The k in between are left to the plot, except one that `deciding` names, as a user writes it.
+    """
     ks = pass_at_ks(metrics)
-    passes = [f"pass_at_{k}" for k in sorted({*ks[:1], *ks[-1:]})]
+    named = find_metric(deciding, metrics) if deciding else None
+    passes = [key for k in ks for key in [f"pass_at_{k}"] if k in (ks[0], ks[-1]) or key == named]
     modes = [f"{kind}_at_{n}" for kind in ("distinct", "coverage") for n in _sizes(kind, metrics)]
     return passes + modes + [key for key in ("pcmd", "reward", "greedy/pass_at_1", "greedy/reward") if key in metrics]
 

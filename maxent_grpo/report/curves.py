@@ -67,10 +67,10 @@ def training_charts(runs: Sequence[tuple[Run, str]]) -> dict[str, list[Chart]]:
     return sections
 
 
-def evaluation_curves(runs: Sequence[tuple[Run, str]], benchmarks: Sequence[str]) -> list[Chart]:
+def evaluation_curves(runs: Sequence[tuple[Run, str]], benchmarks: Sequence[str], deciding: str | None) -> list[Chart]:
     """The evaluation metrics where there is more to them than a before and an after, and each benchmark's pass@1."""
     logged = {key.removeprefix("eval_") for run, _ in runs for line in run.metrics.values() for key in line}
-    wanted = [(metric, f"eval_{metric}", metric_label(metric), 3) for metric in headline_metrics(logged)]
+    wanted = [(metric, f"eval_{metric}", metric_label(metric), 3) for metric in headline_metrics(logged, deciding)]
     rate = "pass_at_1" if "pass_at_1" in logged else "greedy/pass_at_1"
     wanted += [(rate, f"eval_{rate}_{name}", f"{metric_label(rate)} on {name}", 2) for name in benchmarks]
     return [

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from maxent_grpo.errors import not_a_choice
-from maxent_grpo.metrics.names import all_metrics, find_metric, metric_label
+from maxent_grpo.metrics.names import all_metrics, find_metric, headline_metrics, metric_label
 from maxent_grpo.report.decision import Outcome
 from maxent_grpo.report.entrants import Entrant
 from maxent_grpo.report.scores import Arm
@@ -29,7 +29,8 @@ class Findings:
         if metric and self.metrics and not find_metric(metric, self.metrics):
             raise not_a_choice("--metric", metric, map(metric_label, all_metrics(self.metrics)))
         named = next(filter(None, (entrant.runs[0].options.get("verdict_metric") for entrant in self.entrants)), None)
-        self._metric = metric or named
+        self.metric = metric or named
+        self.headline_metrics = headline_metrics(self.metrics, self.metric)
         beforehand = find_metric(named or "pass@1", self.metrics)
         self._chosen_now = metric is not None and find_metric(metric, self.metrics) != beforehand
 
@@ -45,11 +46,11 @@ class Findings:
 
     @cached_property
     def own(self) -> dict[str, Verdict]:
-        return {entrant.name: judge_training(entrant, self._metric) for entrant in self.entrants}
+        return {entrant.name: judge_training(entrant, self.metric) for entrant in self.entrants}
 
     @cached_property
     def last_steps(self) -> dict[str, Verdict]:
-        verdicts = {entrant.name: judge_last_step(entrant, self._metric) for entrant in self.entrants}
+        verdicts = {entrant.name: judge_last_step(entrant, self.metric) for entrant in self.entrants}
         return {name: verdict for name, verdict in verdicts.items() if verdict}
 
     @cached_property
@@ -57,7 +58,7 @@ class Findings:
         if not self.evaluated:
             return {}
         first = self.evaluated[0]
-        return {each.name: judge_rival(each, first, self._metric) for each in self.entrants if each is not first}
+        return {each.name: judge_rival(each, first, self.metric) for each in self.entrants if each is not first}
 
     @property
     def verdicts(self) -> list[Verdict]:
@@ -133,7 +134,7 @@ class Findings:
             caveats.append(self.best_of_many)
         if self._chosen_now:
             caveats.append(
-                f"{self._metric} was chosen to decide after the runs were made. Among several metrics, one often "
+                f"{self.metric} was chosen to decide after the runs were made. Among several metrics, one often "
                 "looks clear by chance: name it beforehand, as verdict_metric."
             )
         return caveats

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from maxent_grpo.metrics.names import headline_metrics, metric_label
+from maxent_grpo.metrics.names import metric_label
 from maxent_grpo.report.findings import Findings
 from maxent_grpo.report.formats import counted, figure, format_difference, format_interval
 from maxent_grpo.report.intervals import Estimate
@@ -86,7 +86,7 @@ def by_seed(findings: Findings) -> Table | None:
     """Each run's own means; None with one seed."""
     if findings.seeds == 1:
         return None
-    metrics = headline_metrics(findings.metrics)
+    metrics = findings.headline_metrics
     rows: list[list[str | Numbers]] = [
         [
             arm.name,
@@ -116,7 +116,7 @@ def latex(blocks: Sequence[Block]) -> str:
 
 
 def _means(findings: Findings, arms: list[Arm], benchmark: str | None, with_intervals: bool) -> Table:
-    metrics = headline_metrics(findings.metrics)
+    metrics = findings.headline_metrics
     title = f"Means over {'one seed' if findings.seeds == 1 else counted(findings.seeds, 'seed')}"
     title += (f" on {benchmark}" if benchmark else "") + (", with 95% intervals" if with_intervals else "")
     rows: list[list[str | Numbers]] = [[arm.name, *_cells(arm, metrics, benchmark, with_intervals)] for arm in arms]

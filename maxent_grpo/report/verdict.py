@@ -61,7 +61,7 @@ def judge_rival(entrant: Entrant, baseline: Entrant, metric: str | None) -> Verd
 def judge_training(entrant: Entrant, metric: str | None) -> Verdict:
     """How a model does against itself before training, or else what its metrics show."""
     if entrant.start is None or entrant.end is None:
-        return _describe(entrant)
+        return _describe(entrant, metric)
     finding = _temperature(entrant.end_curve, entrant.end, entrant.start_curve, None)
     return _judge(Pairing(entrant.end, entrant.start, metric, entrant.looks), entrant, None, finding)
 
@@ -77,7 +77,7 @@ def _temperature(curve: Curve, main: Arm, baseline: Curve, rivals: tuple[str, st
     return at_equal_accuracy(curve, main.conditions.sampling.get("temperature", 0.0), baseline, rivals)
 
 
-def _describe(entrant: Entrant) -> Verdict:
+def _describe(entrant: Entrant, metric: str | None) -> Verdict:
     """For an entrant with one evaluation or none."""
     end, trend = entrant.end, wording.trend(entrant.runs[0])
     finding = f"Evaluated once{f': {entrant.model}' if entrant.model else ''}." if end else "No evaluation to judge by."
@@ -86,7 +86,7 @@ def _describe(entrant: Entrant) -> Verdict:
     tone = "worse" if faults or entrant.has_failed else "unknown"
     if end is None:
         return Verdict("unclear", tone, headline, trend or "The run has logged no reward yet.", notes=entrant.mishaps)
-    step, shown = end.seeds[0].step, headline_metrics(end.metrics)
+    step, shown = end.seeds[0].step, headline_metrics(end.metrics, metric)
     detail = f"There is one evaluation{'' if entrant.model else f', at step {step}'}, so there is no before and after."
     return Verdict(
         "unclear",

@@ -7,6 +7,7 @@ import pytest
 import torch
 from transformers import TrainerCallback
 
+from maxent_grpo.cli.summary import summarise
 from maxent_grpo.errors import UserError
 from maxent_grpo.report.report import write_report
 from tests.report.trained import (
@@ -143,6 +144,18 @@ def test_one_metric_decides_and_the_others_describe(tmp_path):
     assert "pass@8 was chosen to decide after the runs were made" in chosen_later["caveats"][-1]
     with pytest.raises(UserError, match="--metric: 'pass@9' is not known"):
         figures(run, metric="pass@9")
+
+
+def test_a_deciding_k_between_the_first_and_the_last_is_shown_with_them(tmp_path):
+    policy = solving(lambda _, n, step: 2 if step else 1)
+    every_step = {"max_steps": 2, "eval_strategy": "steps", "eval_steps": 1}
+    run = trained(tmp_path, policy, prompts("q", 12), verdict_metric="pass@4", **every_step)
+    # Four of eight samples hold the one success half of the time, and one of two in 1 - 15/70 of the draws.
+    assert re.search(r"pass@4 +0\.500 +0\.786\n +pass@8", summarise(run))
+    header, _, before, after = write_report([run], tmp_path / "means.md").read_text().splitlines()[2:6]
+    assert [line.split("|")[3].split()[0] for line in (header, before, after)] == ["pass@4", "0.500", "0.786"]
+    titles = {chart["title"] for chart in embedded(write_report([run]))["charts"]}
+    assert {"pass@2", "pass@4"} & titles == {"pass@4"}
 
 
 def test_the_metric_that_a_run_names_beforehand_decides(tmp_path):

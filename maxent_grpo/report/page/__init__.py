@@ -32,7 +32,7 @@ def as_html(findings: Findings) -> str:
     benchmarks = sorted(set[str]().union(*(each.arm.benchmarks for each in drawn)))
     evaluation_charts = pass_at_k_chart(drawn) + trade_off_charts(drawn)
     sections = {
-        "Evaluation over training": evaluation_curves(runs, benchmarks if len(benchmarks) > 1 else []),
+        "Evaluation over training": evaluation_curves(runs, benchmarks if len(benchmarks) > 1 else [], findings.metric),
         **training_charts(runs),
     }
     charts = [*evaluation_charts, *(chart for section in sections.values() for chart in section)]
