@@ -9,12 +9,12 @@ EXACT = $(BIN)/python scripts/exact_pass_at_k.py $< runs/$@ --pass_at_1 0.1 0.12
 screen-countdown screen-graph: screen-%: runs/%-form
 	$(BIN)/python scripts/blind_guessing.py $(ON_DATA) --split 'train[320:]' --train_split 'train[:320]'
 	$(BIN)/maxent-grpo compare modebench-$* study/modebench-$*/*.yaml --dataset_name $(ON_DATA) \
-		$(VALIDATION) --max_steps 80 --seeds 100 --jobs 2 --output_dir runs/$@ $(ARGS)
+		$(VALIDATION) --verdict_metric pass@8 --max_steps 80 --seeds 100 --jobs 2 --output_dir runs/$@ $(ARGS)
 
 study-countdown study-graph: study-%: runs/%-form
 	$(BIN)/python scripts/blind_guessing.py $(ON_DATA)
 	$(BIN)/maxent-grpo compare study/modebench-$*/listwise.yaml modebench-$* --dataset_name $(ON_DATA) \
-		--seeds 1 2 3 --jobs 2 --output_dir runs/$@ $(ARGS)
+		--verdict_metric pass@8 --seeds 1 2 3 --jobs 2 --output_dir runs/$@ $(ARGS)
 
 screen-steps: runs/countdown-steps-start
 	$(BIN)/maxent-grpo compare countdown-steps study/countdown-steps/*.yaml \
