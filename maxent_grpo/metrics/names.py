@@ -25,9 +25,9 @@ def headline_metrics(metrics: set[str], deciding: str | None = None) -> list[str
 
     mean@n equals pass@1. The k in between are left to the plot, except one that `deciding` names, as a user writes it.
     """
-    ks = pass_at_ks(metrics)
+    every_k = [f"pass_at_{k}" for k in pass_at_ks(metrics)]
     named = find_metric(deciding, metrics) if deciding else None
-    passes = [key for k in ks for key in [f"pass_at_{k}"] if k in (ks[0], ks[-1]) or key == named]
+    passes = [key for key in every_k if key in (every_k[0], every_k[-1], named)]
     modes = [f"{kind}_at_{n}" for kind in ("distinct", "coverage") for n in _sizes(kind, metrics)]
     return passes + modes + [key for key in ("pcmd", "reward", "greedy/pass_at_1", "greedy/reward") if key in metrics]
 

@@ -106,7 +106,7 @@ def _judge(
     pairing: Pairing, entrant: Entrant, rival: Entrant | None, temperature: TemperatureFinding | None
 ) -> Verdict:
     arm, baseline = pairing.arm, pairing.baseline
-    shown = {*headline_metrics(arm.metrics), *headline_metrics(pairing.metrics), pairing.metric}
+    shown = {*headline_metrics(arm.metrics), *headline_metrics(pairing.metrics, pairing.metric)}
     metrics = [key for key in all_metrics(arm.metrics) if key in shown]
     rows = paired_rows(pairing, metrics, None)
     sides = [entrant, rival] if rival else [entrant]
